@@ -1,0 +1,87 @@
+package mailqueue
+
+import "time"
+
+// EventKind says what happened to a mail.
+type EventKind string
+
+// The kinds of event. All but EventAccepted are kept in the history.
+const (
+	EventAccepted  EventKind = "accepted"
+	EventAttempted EventKind = "attempted" // a lease was settled; Outcomes has the results
+	EventReleased  EventKind = "released"  // a consumer gave the mail back, or went away
+	EventLapsed    EventKind = "lapsed"
+	EventDead      EventKind = "dead-lettered" // expired, damaged or tried too often
+	EventReplaced  EventKind = "replaced"      // by a newer mail with its key
+	EventHeld      EventKind = "held"
+	EventUnheld    EventKind = "unheld"
+	EventDeleted   EventKind = "deleted"
+	EventBounced   EventKind = "bounced" // by [ActionBounce]
+	EventMoved     EventKind = "moved"   // or restored
+)
+
+// An Event is one step in the life of a mail.
+type Event struct {
+	Time      time.Time `json:"time"`
+	Kind      EventKind `json:"kind"`
+	ID        ID        `json:"id"`
+	Queue     string    `json:"queue"`
+	MessageID string    `json:"message_id,omitempty"`
+	Sender    string    `json:"sender"`
+	Size      int64     `json:"size"`
+	Enqueued  time.Time `json:"enqueued"`
+	// Origin is set on EventAccepted.
+	Origin Origin `json:"origin,omitzero"`
+	// Attempt numbers the attempt that ended, from 1.
+	Attempt int    `json:"attempt,omitempty"`
+	Host    string `json:"host,omitempty"`
+	Stage   string `json:"stage,omitempty"`
+	Reason  string `json:"reason,omitempty"`
+	// Due is the time of the next try, if the event left the mail scheduled.
+	Due time.Time `json:"due,omitzero"`
+	// Outcomes has an entry for each recipient. Only EventAttempted has results.
+	Outcomes []Outcome `json:"outcomes,omitempty"`
+}
+
+// Result is what an attempt did for one recipient.
+type Result string
+
+// The results of an attempt.
+const (
+	Delivered Result = "delivered"
+	Deferred  Result = "deferred" // stays in the queue for another attempt
+	Bounced   Result = "bounced"  // failed for good and reported; a copy goes to [TrashQueue]
+	Rejected  Result = "rejected" // failed for good; goes to the dead-letter queue
+)
+
+// An Outcome is the result of an attempt for one recipient.
+type Outcome struct {
+	// Address is filled in by the broker.
+	Address string `json:"address"`
+	Result  Result `json:"result,omitempty"`
+	// Reply is the next hop's answer, or the cause of the failure. Its first
+	// 512 bytes are kept.
+	Reply string `json:"reply,omitempty"`
+}
+
+// NewEvent returns an event about the mail e, which names all its recipients.
+// It is meant for a [Store].
+func NewEvent(kind EventKind, e *Envelope, now time.Time) Event {
+	outcomes := make([]Outcome, len(e.Recipients))
+	for i, recipient := range e.Recipients {
+		outcomes[i].Address = recipient.Address
+	}
+	return Event{
+		Time: now, Kind: kind, ID: e.ID, Queue: e.Queue, MessageID: e.MessageID,
+		Sender: e.Sender, Size: e.Size, Enqueued: e.Enqueued, Outcomes: outcomes,
+	}
+}
+
+// A HistoryQuery selects the events that match any of its fields that are set.
+type HistoryQuery struct {
+	ID        ID
+	MessageID string // without angle brackets
+	Address   string // the sender or a recipient, in any letter case
+	// Limit keeps only the newest events. The default is 1,000.
+	Limit int
+}
