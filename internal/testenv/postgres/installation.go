@@ -1,0 +1,53 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// ErrMissing means that PostgreSQL is not installed.
+var ErrMissing = errors.New("this needs a PostgreSQL server's programs: apt-get install postgresql")
+
+// An installation says where PostgreSQL's programs are, and who runs them.
+type installation struct {
+	bin     string
+	account *syscall.Credential // nil for the present user
+}
+
+func findInstallation() (installation, error) {
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // the pattern is well formed
+	if len(found) == 0 {
+		path, err := exec.LookPath("initdb")
+		if err != nil {
+			return installation{}, ErrMissing
+		}
+		found = []string{path}
+	}
+	installed := installation{bin: filepath.Dir(found[len(found)-1])}
+	if os.Geteuid() != 0 {
+		return installed, nil
+	}
+	account, err := user.Lookup("postgres")
+	if err != nil {
+		return installation{}, fmt.Errorf("PostgreSQL refuses to run as root: %w", err)
+	}
+	uid, uidErr := strconv.ParseUint(account.Uid, 10, 32)
+	gid, gidErr := strconv.ParseUint(account.Gid, 10, 32)
+	installed.account = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
+	return installed, errors.Join(uidErr, gidErr)
+}
+
+// tempDir makes a folder that the server's account owns.
+func (i installation) tempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "mailqueued-postgres-")
+	if err != nil || i.account == nil {
+		return dir, err
+	}
+	return dir, os.Chown(dir, int(i.account.Uid), int(i.account.Gid))
+}
