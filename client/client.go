@@ -1,0 +1,114 @@
+// Package client talks to a mailqueued daemon over its HTTP API.
+//
+// It mirrors package [mailqueue], and uses its types and errors: a [Queue] takes
+// mail, a [Consumer] gives it out as a [Lease], and a [Client] has the
+// operator's tools. [errors.Is] finds [mailqueue.ErrFull] and its kin, and
+// [errors.As] a [*mailqueue.InvalidError], just as they do in process.
+//
+// # Guarantees
+//
+// When [Queue.Enqueue] returns nil, the mail is on disk. When it fails with
+// [ErrUnreachable] or because its context ended, the mail may or may not be:
+// give it an idempotency key, and it is safe to try again. Acks are always safe
+// to repeat. A consumer's leases end with its connection, so mail that a dead
+// program held is offered again at once.
+//
+// # Speed
+//
+// All types are safe for concurrent use, and are fastest that way: enqueues and
+// settlements that are waiting at the same time travel in one request and share
+// one sync. A lone call is sent at once. Large bodies are streamed both ways.
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// Config says how to reach a daemon. The zero value finds one that runs on this
+// machine with its default settings.
+type Config struct {
+	// URL defaults to $MAILQUEUE_URL, and then to http://127.0.0.1:8025.
+	URL string
+	// Token is the daemon's API token. It defaults to the content of TokenFile,
+	// and then to $MAILQUEUE_TOKEN. Last, if URL is on this machine, comes the
+	// file "token" in $STATE_DIRECTORY, in the folder mailqueued of
+	// $XDG_STATE_HOME or ~/.local/state, or in /var/lib/mailqueued.
+	Token     string
+	TokenFile string
+	// TLS is for https URLs. By default the system's authorities are trusted.
+	TLS *tls.Config
+}
+
+// A Client is a pool of connections to one daemon.
+type Client struct {
+	url         string
+	token       string
+	tokenSource string
+	http        *http.Client
+
+	// life ends with Close, and takes all background work with it.
+	life    context.Context
+	end     context.CancelCauseFunc
+	settles *batcher[wire.Settlement]
+
+	mu     sync.Mutex
+	queues map[string]*batcher[outgoing] // only those with enqueues under way
+}
+
+// New returns a client. It does not connect yet. If it finds no token, the
+// error is [ErrUnauthorized].
+func New(config Config) (*Client, error) {
+	base, err := findURL(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{url: base.String(), http: newHTTPClient(config.TLS), queues: map[string]*batcher[outgoing]{}}
+	if c.token, c.tokenSource, err = findToken(config, base); err != nil {
+		return nil, err
+	}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.settles = &batcher[wire.Settlement]{life: c.life, maxCalls: wire.MaxSettlements, send: c.sendSettlements}
+	return c, nil
+}
+
+func newHTTPClient(tlsConfig *tls.Config) *http.Client {
+	const (
+		connectTimeout = 10 * time.Second
+		idleTimeout    = 90 * time.Second // less than the daemon's, so that we close first
+		bufferBytes    = 64 << 10
+	)
+	return &http.Client{
+		Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+			TLSClientConfig:     tlsConfig,
+			TLSHandshakeTimeout: connectTimeout,
+			IdleConnTimeout:     idleTimeout,
+			MaxIdleConnsPerHost: 32,
+			DisableCompression:  true,
+			WriteBufferSize:     bufferBytes,
+			ReadBufferSize:      bufferBytes,
+		},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// URL returns the address of the daemon.
+func (c *Client) URL() string { return c.url }
+
+// Close drops the client's consumers and idle connections, and fails its
+// enqueues and settlements with [mailqueue.ErrClosed]. To let a consumer finish
+// its work, close that first.
+func (c *Client) Close() error {
+	c.end(mailqueue.ErrClosed)
+	c.http.CloseIdleConnections()
+	return nil
+}

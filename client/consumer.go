@@ -1,0 +1,288 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// ConsumerOptions shape a [Consumer]. The zero value suits most.
+type ConsumerOptions struct {
+	// Only takes mail of these groups alone. Skip leaves these groups out.
+	Only, Skip []string
+	// MaxUnsettled caps the mails that the consumer holds at once. 0 is no cap.
+	MaxUnsettled int
+	// Rate caps the mails a second. 0 is no cap.
+	Rate float64
+	// Window is how many bytes of mail the daemon sets aside for this consumer
+	// before it asks. 0 is none, which suits slow consumers; negative is unbounded.
+	Window int64
+	// LeaseTime gives leases that lapse unless they are extended, and that outlive
+	// the connection. With 0, a lease lasts as long as the connection.
+	LeaseTime time.Duration
+	// Heartbeat is how often each side shows that it lives; the default is 10
+	// seconds. A connection that is silent for three times as long is dropped.
+	Heartbeat time.Duration
+}
+
+// A Consumer takes mail from a queue. It asks the daemon for one mail for each
+// call that waits, so no mail idles in the client. When its connection breaks it
+// makes a new one, and waiting calls go on waiting.
+type Consumer struct {
+	client    *Client
+	path      string
+	query     wire.Query
+	heartbeat time.Duration
+
+	// taking ends when the consumer gives out no more mail, and life when it lets go of the daemon.
+	taking, life    context.Context
+	stopTaking, end context.CancelCauseFunc
+	close           func() error
+
+	handlers   sync.WaitGroup // calls of Handle
+	returns    sync.WaitGroup // mail that nobody waited for, on its way back
+	background sync.WaitGroup
+	demand     chan struct{} // wakes the sender of credit
+
+	mu      sync.Mutex
+	session *session
+	waiters []chan *Lease
+}
+
+// Consumer connects a new consumer to the queue. ctx is for connecting only.
+func (q *Queue) Consumer(ctx context.Context, options ConsumerOptions) (*Consumer, error) {
+	path, err := q.path("/consumers")
+	if err != nil {
+		return nil, err
+	}
+	c := &Consumer{
+		client: q.client, path: path, heartbeat: cmp.Or(options.Heartbeat, 10*time.Second),
+		demand: make(chan struct{}, 1),
+	}
+	c.query.AddAll("group", options.Only)
+	c.query.AddAll("skip", options.Skip)
+	c.query.AddInt("max_unsettled", int64(options.MaxUnsettled))
+	c.query.AddRate("rate", options.Rate)
+	c.query.AddInt("window", options.Window)
+	c.query.AddDuration("lease", options.LeaseTime)
+	c.query.AddDuration("heartbeat", c.heartbeat)
+	c.query.AddInt("inline", smallBodyBytes)
+	c.life, c.end = context.WithCancelCause(q.client.life)
+	c.taking, c.stopTaking = context.WithCancelCause(c.life)
+	c.close = sync.OnceValue(c.shutDown)
+
+	unlink := context.AfterFunc(ctx, func() { c.end(context.Cause(ctx)) })
+	c.session, err = c.connect()
+	if !unlink() && err == nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		c.end(err)
+		return nil, err
+	}
+	first := c.session
+	c.background.Go(func() { c.stayConnected(first) })
+	return c, nil
+}
+
+// Receive waits for a mail. It fails when ctx ends, with [mailqueue.ErrClosed]
+// after Close, and if the daemon refuses to take the consumer back.
+func (c *Consumer) Receive(ctx context.Context) (*Lease, error) {
+	if err := cmp.Or(context.Cause(c.taking), context.Cause(ctx)); err != nil {
+		return nil, err
+	}
+	waiter := make(chan *Lease, 1)
+	c.mu.Lock()
+	c.waiters = append(c.waiters, waiter)
+	c.mu.Unlock()
+	c.wakeCredit()
+
+	select {
+	case lease := <-waiter:
+		return lease, nil
+	case <-ctx.Done():
+	case <-c.taking.Done():
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.Index(c.waiters, waiter); i >= 0 {
+		c.waiters = slices.Delete(c.waiters, i, i+1)
+		return nil, cmp.Or(context.Cause(c.taking), context.Cause(ctx))
+	}
+	return <-waiter, nil
+}
+
+// TryReceive returns a mail that can go now, or [mailqueue.ErrEmpty].
+func (c *Consumer) TryReceive(ctx context.Context) (*Lease, error) {
+	if err := cmp.Or(context.Cause(c.taking), context.Cause(ctx)); err != nil {
+		return nil, err
+	}
+	type answer struct {
+		lease *Lease
+		err   error
+	}
+	// The request outlives ctx: a mail in a reply that nobody read would stay leased.
+	answers, s := make(chan answer), c.current()
+	go func() {
+		lease, err := c.fetch(s)
+		select {
+		case answers <- answer{lease, err}:
+		case <-ctx.Done():
+			if lease != nil {
+				c.giveBack(s, lease)
+			}
+		}
+	}()
+	select {
+	case got := <-answers:
+		return got.lease, got.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (c *Consumer) fetch(s *session) (*Lease, error) {
+	body, err := c.client.open(s.ctx, request{method: http.MethodPost, path: s.path + "/receive"})
+	if err == nil && body == nil {
+		return nil, mailqueue.ErrEmpty
+	}
+	var lease *Lease
+	if err == nil {
+		defer body.Close()
+		var frame wire.StreamFrame
+		frames := wire.NewReader(body)
+		if err = frames.Next(&frame); err == nil {
+			lease, err = c.client.readLease(&frame, frames)
+		}
+	}
+	if err != nil {
+		err = c.lost(err)
+		s.drop(err)
+		return nil, err
+	}
+	_, _ = io.Copy(io.Discard, body) // frees the connection for the next request
+	return lease, nil
+}
+
+// Handle calls handler for each mail, with up to concurrency calls at once.
+// Unless the handler has settled the mail, nil acks it and an error releases it.
+// When ctx ends or the consumer is closed, Handle takes no more mail, waits for
+// the running calls, and returns nil. The handler's context does not end with ctx.
+func (c *Consumer) Handle(ctx context.Context, concurrency int, handler func(context.Context, *Lease) error) error {
+	if concurrency < 1 {
+		return wire.Invalid("concurrency", "it must be at least 1")
+	}
+	c.mu.Lock()
+	if err := context.Cause(c.taking); err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	c.handlers.Add(1)
+	c.mu.Unlock()
+	defer c.handlers.Done()
+
+	var workers sync.WaitGroup
+	work := context.WithoutCancel(ctx)
+	for range concurrency {
+		workers.Go(func() {
+			for {
+				lease, err := c.Receive(ctx)
+				if err != nil {
+					return
+				}
+				c.finish(lease, handler(work, lease))
+			}
+		})
+	}
+	workers.Wait()
+	if err := context.Cause(c.taking); !errors.Is(err, mailqueue.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+// finish settles a handled mail. It keeps trying while the daemon is away,
+// because an ack that is lost means a mail that is handled twice.
+func (c *Consumer) finish(lease *Lease, outcome error) {
+	settle := lease.Ack
+	if outcome != nil {
+		settle = lease.Release
+	}
+	ctx, cancel := context.WithTimeout(c.life, c.silence())
+	defer cancel()
+	for pause := firstPause; !lease.settled.Load(); pause = min(2*pause, longestPause) {
+		err := settle(ctx)
+		if err == nil || errors.Is(err, mailqueue.ErrLeaseLost) {
+			return
+		}
+		if !sleep(ctx, pause) {
+			c.current().drop(c.lost(err)) // or the mail would stay leased
+			return
+		}
+	}
+}
+
+// Close stops taking mail, and waits for running handlers. Mail that was on its
+// way goes back without penalty. Mail that Receive gave out and that is still
+// unsettled is released, unless its lease is timed.
+func (c *Consumer) Close() error { return c.close() }
+
+func (c *Consumer) shutDown() error {
+	c.mu.Lock()
+	c.stopTaking(mailqueue.ErrClosed)
+	c.mu.Unlock()
+	c.stopFlow(c.current())
+	c.handlers.Wait()
+
+	s := c.current()
+	c.stopFlow(s) // again, if the connection is a new one
+	ctx, cancel := context.WithTimeout(s.ctx, c.silence())
+	defer cancel()
+	err := c.client.call(ctx, request{method: http.MethodDelete, path: s.path}, nil)
+	if s.ctx.Err() != nil || errors.Is(err, mailqueue.ErrNotFound) {
+		err = nil // the leases have ended with the connection
+	}
+	c.end(mailqueue.ErrClosed)
+	c.background.Wait()
+	c.returns.Wait()
+	return err
+}
+
+// stopFlow voids the credit, and waits until what was on its way is back in the queue.
+func (c *Consumer) stopFlow(s *session) {
+	ctx, cancel := context.WithTimeout(s.ctx, c.silence())
+	defer cancel()
+	stop := request{method: http.MethodPost, path: s.path + "/credit", query: wire.Query{"stop=true"}}
+	if c.client.call(ctx, stop, nil) != nil {
+		return
+	}
+	select {
+	case <-s.stopped:
+		c.returns.Wait()
+	case <-ctx.Done():
+	}
+}
+
+func (c *Consumer) current() *session {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.session
+}
+
+func (c *Consumer) wakeCredit() {
+	select {
+	case c.demand <- struct{}{}:
+	default:
+	}
+}
+
+// silence is how long the daemon may take before it counts as gone.
+func (c *Consumer) silence() time.Duration { return wire.MissedHeartbeats * c.heartbeat }

@@ -1,0 +1,206 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"iter"
+	"net/http"
+	"slices"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/scheduler"
+)
+
+// Status describes a daemon: its Version, its Hostname, its clock (Now), and the
+// Problem, if any, that keeps it from taking mail.
+type Status = wire.Status
+
+// Status asks the daemon how it is.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return get[Status](ctx, c, "/v1/status", nil)
+}
+
+func get[T any](ctx context.Context, c *Client, path string, query wire.Query) (reply T, err error) {
+	err = c.call(ctx, request{method: http.MethodGet, path: path, query: query}, &reply)
+	return reply, err
+}
+
+// Counts returns the counters of every queue, [mailqueue.TrashQueue] included.
+func (c *Client) Counts(ctx context.Context) (map[string]mailqueue.Counts, error) {
+	reply, err := get[wire.Queues](ctx, c, "/v1/queues", nil)
+	if err != nil {
+		return nil, err
+	}
+	counts := make(map[string]mailqueue.Counts, len(reply.Queues))
+	for _, queue := range reply.Queues {
+		counts[queue.Name] = queue.Counts
+	}
+	return counts, nil
+}
+
+// Get returns the mails that id covers, or [mailqueue.ErrNotFound].
+func (c *Client) Get(ctx context.Context, id mailqueue.ID) ([]*mailqueue.Envelope, error) {
+	reply, err := get[wire.Mails](ctx, c, "/v1/mails/"+id.String(), nil)
+	var mails []*mailqueue.Envelope
+	for _, mail := range reply.Mails {
+		mails = append(mails, mail.ToEnvelope())
+	}
+	return mails, err
+}
+
+// Body streams the body of a mail. Reading fails if the daemon cannot send all of it.
+func (c *Client) Body(ctx context.Context, id mailqueue.ID) (io.ReadCloser, error) {
+	return c.stream(ctx, request{method: http.MethodGet, path: "/v1/mails/" + id.String() + "/body"})
+}
+
+// Browse streams the mails that match filter, without taking them: by queue
+// name, then by ID. A list that is cut off ends with an error. Of all methods
+// only this one honours filter.Match, which runs in the client.
+func (c *Client) Browse(ctx context.Context, filter mailqueue.Filter) iter.Seq2[*mailqueue.Envelope, error] {
+	const idsPerRequest = 2000 // what fits into a URL
+	return func(yield func(*mailqueue.Envelope, error) bool) {
+		if len(filter.IDs) == 0 {
+			c.browse(ctx, filter, yield)
+		}
+		for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(filter.IDs))), idsPerRequest) {
+			some := filter
+			some.IDs = ids
+			if !c.browse(ctx, some, yield) {
+				return
+			}
+		}
+	}
+}
+
+// browse reports whether the list came to its end.
+func (c *Client) browse(ctx context.Context, filter mailqueue.Filter, yield func(*mailqueue.Envelope, error) bool) bool {
+	list := request{method: http.MethodGet, path: "/v1/mails", query: wire.FilterQuery(filter)}
+	for line, err := range lines[wire.ListLine](ctx, c, list) {
+		if err == nil && line.Envelope == nil {
+			err = c.stranger(nil)
+		}
+		if err != nil {
+			yield(nil, err)
+			return false
+		}
+		if mail := line.ToEnvelope(); (filter.Match == nil || filter.Match(mail)) && !yield(mail, nil) {
+			return false
+		}
+	}
+	return true
+}
+
+// lines streams a reply that has one document a line, up to the first that reports an error.
+func lines[T interface{ Err() error }](ctx context.Context, c *Client, r request) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		body, err := c.stream(ctx, r)
+		if err != nil {
+			yield(*new(T), err)
+			return
+		}
+		defer body.Close()
+		for decoder := json.NewDecoder(body); ; {
+			var line T
+			err := decoder.Decode(&line)
+			if err == nil {
+				err = line.Err()
+			}
+			if err == io.EOF || !yield(line, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// remoteFilter encodes a filter that the daemon must apply in full.
+func remoteFilter(filter mailqueue.Filter) (wire.Query, error) {
+	if filter.Match != nil {
+		return nil, wire.Invalid("filter", "its Match function cannot be sent to the daemon")
+	}
+	return wire.FilterQuery(filter), nil
+}
+
+// An Explanation says where some mail stands, and what has become of it so far.
+type Explanation struct {
+	// Mails are those that are still stored.
+	Mails []WaitingMail
+	// Truncated says that more mails match.
+	Truncated bool
+	// Events are the newest 1,000 of the history, oldest first.
+	Events []mailqueue.Event
+}
+
+// A WaitingMail is a stored mail with what keeps it from going.
+type WaitingMail struct {
+	*mailqueue.Envelope
+	Obstacle mailqueue.Obstacle
+}
+
+// Why explains the mail that has an ID, a Message-ID or an address, also after
+// it has left the queue. It returns up to 100 stored mails. To find none is not an error.
+func (c *Client) Why(ctx context.Context, subject string) (Explanation, error) {
+	var query wire.Query
+	query.Add("q", subject)
+	reply, err := get[wire.Why](ctx, c, "/v1/why", query)
+	explanation := Explanation{Truncated: reply.Truncated, Events: reply.Events}
+	for _, mail := range reply.Mails {
+		explanation.Mails = append(explanation.Mails, WaitingMail{mail.ToEnvelope(), mail.Obstacle})
+	}
+	return explanation, err
+}
+
+// SummaryOptions say what [Client.Summary] sums up.
+type SummaryOptions struct {
+	// By is "destination" (the default), "sender", "error", "user" or "client".
+	By string
+	// Filter selects the mail. By destination, a filter of no more than a queue needs no scan.
+	Filter mailqueue.Filter
+	// Limit keeps only the largest rows. 0 keeps all.
+	Limit int
+	// Progress, if set, is called now and then during a scan. The total is an estimate.
+	Progress func(scanned, total int64)
+}
+
+// A SummaryRow sums up the mail of one Queue that has one Key: its Size, its
+// [mailqueue.Counts], when the Oldest was enqueued, when the next falls due
+// (NextDue), and the LastError.
+type SummaryRow = wire.SummaryRow
+
+// Summary sums up the stored mail, largest row first.
+func (c *Client) Summary(ctx context.Context, options SummaryOptions) ([]SummaryRow, error) {
+	query, err := remoteFilter(options.Filter)
+	if err != nil {
+		return nil, err
+	}
+	query.Add("by", options.By)
+	query.AddInt("limit", int64(options.Limit))
+	query.AddBool("progress", options.Progress != nil)
+	for line, err := range lines[wire.SummaryLine](ctx, c, request{method: http.MethodGet, path: "/v1/summary", query: query}) {
+		if err != nil || line.Rows != nil {
+			return line.Rows, err
+		}
+		if line.ScanProgress != nil && options.Progress != nil {
+			options.Progress(line.Scanned, line.Total)
+		}
+	}
+	return nil, c.stranger(nil)
+}
+
+// A Bucket has the Count of the scheduled mails that fall due Before a time,
+// and not in an earlier bucket. The last has no time, and holds the rest.
+type Bucket = wire.Bucket
+
+// Timeline counts the scheduled mail of a queue, or of all if that is "", by
+// when it falls due. The bounds count from now, and must grow.
+func (c *Client) Timeline(ctx context.Context, queue string, bounds ...time.Duration) ([]Bucket, error) {
+	var query wire.Query
+	query.Add("queue", queue)
+	for _, bound := range bounds {
+		query.Add("within", scheduler.FormatDuration(bound))
+	}
+	reply, err := get[wire.Timeline](ctx, c, "/v1/timeline", query)
+	return reply.Buckets, err
+}

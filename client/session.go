@@ -1,0 +1,188 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// The waits between tries while the daemon is away.
+const (
+	firstPause   = 50 * time.Millisecond
+	longestPause = 2 * time.Second
+)
+
+var errSilent = errors.New("it has gone silent")
+
+// A session is one connection of a Consumer.
+type session struct {
+	ctx      context.Context
+	drop     context.CancelCauseFunc
+	path     string // of the consumer in the daemon
+	body     io.Closer
+	frames   *wire.Reader
+	watchdog *time.Timer
+	stopped  chan struct{} // closed when the daemon has said that no more mail comes
+
+	received int64 // guarded by the Consumer's mutex
+}
+
+func (c *Consumer) connect() (_ *session, err error) {
+	s := &session{stopped: make(chan struct{})}
+	s.ctx, s.drop = context.WithCancelCause(c.life)
+	s.watchdog = time.AfterFunc(c.silence(), func() { s.drop(c.lost(errSilent)) })
+	defer func() {
+		if err != nil {
+			s.release(err)
+		}
+	}()
+	body, err := c.client.stream(s.ctx, request{method: http.MethodPost, path: c.path, query: c.query})
+	if err != nil {
+		return nil, err
+	}
+	s.body, s.frames = body, wire.NewReader(body)
+	var open wire.StreamFrame
+	if err := s.frames.Next(&open); err != nil {
+		return nil, c.lost(err)
+	}
+	if open.Type != wire.FrameOpen {
+		return nil, c.client.stranger(nil)
+	}
+	s.path = "/v1/consumers/" + url.PathEscape(open.Consumer)
+	return s, nil
+}
+
+func (s *session) release(cause error) {
+	s.watchdog.Stop()
+	s.drop(cause)
+	if s.body != nil {
+		_ = s.body.Close()
+	}
+}
+
+// lost presents the end of a session as an error that time may heal.
+func (c *Consumer) lost(err error) error {
+	if errors.Is(err, ErrUnreachable) || errors.Is(err, mailqueue.ErrClosed) {
+		return err
+	}
+	return wire.Errorf(ErrUnreachable, "lost the connection to the daemon at %s: %v", c.client.url, err)
+}
+
+// stayConnected serves one session after another, until the consumer is closed or refused.
+func (c *Consumer) stayConnected(s *session) {
+	for s != nil {
+		var sender sync.WaitGroup
+		sender.Go(func() { s.drop(c.lost(c.sendCredit(s))) })
+		s.release(c.lost(c.readStream(s)))
+		sender.Wait()
+		s = c.reconnect()
+	}
+}
+
+func (c *Consumer) reconnect() *session {
+	for pause := firstPause; sleep(c.taking, pause); pause = min(2*pause, longestPause) {
+		s, err := c.connect()
+		if _, invalid := errors.AsType[*mailqueue.InvalidError](err); invalid || errors.Is(err, ErrUnauthorized) {
+			c.stopTaking(err)
+		}
+		if err == nil {
+			c.mu.Lock()
+			c.session = s
+			c.mu.Unlock()
+			return s
+		}
+	}
+	return nil
+}
+
+func (c *Consumer) readStream(s *session) error {
+	for {
+		var frame wire.StreamFrame
+		if err := s.frames.Next(&frame); err != nil {
+			return err
+		}
+		s.watchdog.Reset(c.silence())
+		switch frame.Type {
+		case wire.FrameMail:
+			lease, err := c.client.readLease(&frame, s.frames)
+			if err != nil {
+				return err
+			}
+			c.handOver(s, lease)
+		case wire.FrameStopped:
+			select {
+			case <-s.stopped:
+			default:
+				close(s.stopped)
+			}
+		case wire.FrameEnd:
+			return errors.Join(io.EOF, frame.Err())
+		}
+	}
+}
+
+// handOver gives a mail to the call that has waited longest.
+func (c *Consumer) handOver(s *session, lease *Lease) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.received++
+	if len(c.waiters) == 0 || c.taking.Err() != nil {
+		c.returns.Go(func() { c.giveBack(s, lease) })
+		return
+	}
+	c.waiters[0] <- lease
+	c.waiters = c.waiters[1:]
+}
+
+// giveBack returns a mail whose caller has stopped waiting.
+func (c *Consumer) giveBack(s *session, lease *Lease) {
+	if err := lease.Return(s.ctx); err != nil && !errors.Is(err, mailqueue.ErrLeaseLost) {
+		s.drop(c.lost(err)) // or the mail would stay leased
+	}
+}
+
+// sendCredit keeps the daemon's credit level with the calls that wait. The same
+// request is the heartbeat.
+func (c *Consumer) sendCredit(s *session) error {
+	ticker := time.NewTicker(c.heartbeat)
+	defer ticker.Stop()
+	var granted int64
+	for beat := false; ; {
+		c.mu.Lock()
+		wanted := s.received + int64(len(c.waiters))
+		c.mu.Unlock()
+		if wanted > granted || beat {
+			granted = max(granted, wanted)
+			var query wire.Query
+			query.AddInt("total", granted)
+			if err := c.client.call(s.ctx, request{method: http.MethodPost, path: s.path + "/credit", query: query}, nil); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-c.demand:
+			beat = false
+		case <-ticker.C:
+			beat = true
+		case <-s.ctx.Done():
+			return context.Cause(s.ctx)
+		}
+	}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,125 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// A Task is a bulk action in the daemon. It has an ID, the Action, its Target
+// and its Filter as text, and a Status. Scanned moves towards Total, an
+// estimate. Done counts the mails changed, and Pending the leased ones that
+// change when their attempt ends. Ended is zero until the task is over, and the
+// method Err says why it failed.
+type Task = wire.Task
+
+// TaskStatus says how far a [Task] has come.
+type TaskStatus = wire.TaskStatus
+
+// The statuses of a task.
+const (
+	TaskWaiting   = wire.TaskWaiting
+	TaskRunning   = wire.TaskRunning
+	TaskCompleted = wire.TaskCompleted
+	TaskCanceled  = wire.TaskCanceled
+	TaskFailed    = wire.TaskFailed
+)
+
+// ActionOptions shape a bulk action.
+type ActionOptions struct {
+	// All confirms that an empty filter is meant. Only a flush does without.
+	All bool
+	// DryRun counts what would change, and changes nothing.
+	DryRun bool
+	// Progress, if set, is called by [Client.Apply] a few times a second, and at the end.
+	Progress func(Task)
+}
+
+// ErrCanceled is what [Client.Apply] returns when someone else cancels its task.
+var ErrCanceled = errors.New("the task was canceled")
+
+const progressInterval = 200 * time.Millisecond
+
+// Apply runs an action on the mails that match filter, and returns the task as
+// it ended. If ctx ends first, Apply cancels the task, and returns what it had
+// done by then beside the error.
+func (c *Client) Apply(ctx context.Context, filter mailqueue.Filter, action mailqueue.Action, options ActionOptions) (Task, error) {
+	if ctx.Err() != nil {
+		return Task{}, context.Cause(ctx)
+	}
+	// These requests outlive ctx a little, or a task could run on with nobody knowing its ID.
+	const grace = 10 * time.Second
+	requests, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
+
+	task, err := c.start(requests, filter, action, options, progressInterval)
+	for err == nil {
+		if options.Progress != nil {
+			options.Progress(task)
+		}
+		switch {
+		case task.Status == TaskCanceled && ctx.Err() != nil:
+			return task, context.Cause(ctx)
+		case task.Status == TaskCanceled:
+			return task, ErrCanceled
+		case !task.Ended.IsZero():
+			return task, task.Err()
+		}
+		var next Task
+		if ctx.Err() != nil {
+			next, err = c.CancelTask(requests, task.ID)
+		} else {
+			next, err = c.Task(requests, task.ID, progressInterval)
+		}
+		if err == nil {
+			task = next
+		}
+	}
+	return task, err
+}
+
+// Start begins an action on the mails that match filter, and does not wait for it.
+func (c *Client) Start(ctx context.Context, filter mailqueue.Filter, action mailqueue.Action, options ActionOptions) (Task, error) {
+	return c.start(ctx, filter, action, options, 0)
+}
+
+func (c *Client) start(ctx context.Context, filter mailqueue.Filter, action mailqueue.Action, options ActionOptions, wait time.Duration) (task Task, err error) {
+	form, err := remoteFilter(filter)
+	if err != nil {
+		return task, err
+	}
+	form.Add("target", action.Queue)
+	form.Add("reason", action.Reason)
+	form.AddBool("all", options.All)
+	form.AddBool("dry_run", options.DryRun)
+	form.AddDuration("wait", wait)
+	path := "/v1/actions/" + url.PathEscape(string(action.Kind))
+	err = c.call(ctx, request{method: http.MethodPost, path: path, body: strings.NewReader(form.String())}, &task)
+	return task, err
+}
+
+// Task returns a task as soon as it has ended, or wait has passed.
+func (c *Client) Task(ctx context.Context, id string, wait time.Duration) (Task, error) {
+	var query wire.Query
+	query.AddDuration("wait", wait)
+	return get[Task](ctx, c, "/v1/tasks/"+url.PathEscape(id), query)
+}
+
+// Tasks returns the tasks since the daemon started, newest first.
+func (c *Client) Tasks(ctx context.Context) ([]Task, error) {
+	reply, err := get[wire.Tasks](ctx, c, "/v1/tasks", nil)
+	return reply.Tasks, err
+}
+
+// CancelTask stops a task, and returns its final counts. What is done stays done.
+func (c *Client) CancelTask(ctx context.Context, id string) (task Task, err error) {
+	err = c.call(ctx, request{method: http.MethodDelete, path: "/v1/tasks/" + url.PathEscape(id)}, &task)
+	return task, err
+}

@@ -1,0 +1,242 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"strings"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// ErrVoid ends a body that its writer has withdrawn.
+var ErrVoid = errors.New("the body was withdrawn by its sender")
+
+// Framing is the part of a frame's JSON line that describes the bytes after it.
+type Framing struct {
+	Bytes int64 `json:"bytes,omitempty"`
+	// More says that the body goes on in the next frame.
+	More bool `json:"more,omitempty"`
+	// Void withdraws the body.
+	Void bool `json:"void,omitempty"`
+}
+
+func (f *Framing) framing() *Framing { return f }
+
+// A Frame is a pointer to a struct that embeds [Framing].
+type Frame interface{ framing() *Framing }
+
+// A Writer writes lines of JSON, and frames. It adds no buffer.
+type Writer struct {
+	out     summingWriter
+	encoder *json.Encoder
+	piece   []byte
+}
+
+type summingWriter struct {
+	io.Writer
+	sum uint32
+}
+
+func (w *summingWriter) Write(p []byte) (int, error) {
+	w.sum = crc32.Update(w.sum, castagnoli, p)
+	return w.Writer.Write(p)
+}
+
+// NewWriter returns a Writer to out.
+func NewWriter(out io.Writer) *Writer {
+	w := &Writer{out: summingWriter{Writer: out}}
+	w.encoder = json.NewEncoder(&w.out)
+	w.encoder.SetEscapeHTML(false)
+	return w
+}
+
+// Line writes a document on one line.
+func (w *Writer) Line(document any) error { return w.encoder.Encode(document) }
+
+// Frame writes a frame with its body.
+func (w *Writer) Frame(frame Frame, body []byte) error {
+	frame.framing().Bytes = int64(len(body))
+	if err := w.Line(frame); err != nil || len(body) == 0 {
+		return err
+	}
+	_, err := w.out.Write(body)
+	return err
+}
+
+// Stream writes a frame whose body may be of any length. If reading the body
+// fails, it withdraws the body, and the stream can go on with the next frame.
+func (w *Writer) Stream(frame Frame, body io.Reader) (readErr, writeErr error) {
+	if w.piece == nil {
+		w.piece = make([]byte, mailqueue.ChunkSize)
+	}
+	for {
+		n, err := Fill(body, w.piece)
+		if err != nil && err != io.EOF {
+			frame.framing().Void = true
+			return err, w.Frame(frame, nil)
+		}
+		frame.framing().More = err == nil
+		if writeErr := w.Frame(frame, w.piece[:n]); writeErr != nil || err != nil {
+			return nil, writeErr
+		}
+		frame = &Framing{}
+	}
+}
+
+// Fill reads until p is full or r fails. Unlike [io.ReadFull], it keeps the
+// reader's own io.ErrUnexpectedEOF apart from a short body, which ends in io.EOF.
+func Fill(r io.Reader, p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var read int
+		read, err = r.Read(p[n:])
+		n += read
+	}
+	return n, err
+}
+
+// A Reader reads lines of JSON, and frames. As an [io.Reader] it gives the body of the last frame.
+type Reader struct {
+	// Strict makes an unknown field an error.
+	Strict bool
+
+	in        *bufio.Reader
+	body      Framing // Bytes counts down
+	offset    int64
+	lineBytes int64
+	sum       uint32
+}
+
+// NewReader returns a Reader of in. If that is a [bufio.Reader], it adds no buffer.
+func NewReader(in io.Reader) *Reader { return &Reader{in: bufio.NewReader(in)} }
+
+// Offset returns the number of bytes that have been read.
+func (r *Reader) Offset() int64 { return r.offset }
+
+// LineBytes returns how many of those were not part of a body.
+func (r *Reader) LineBytes() int64 { return r.lineBytes }
+
+// Line reads the next line into document. It returns io.EOF at a clean end.
+func (r *Reader) Line(document any) error {
+	for {
+		line, err := r.readLine()
+		switch blank := len(bytes.TrimSpace(line)) == 0; {
+		case err == io.EOF && !blank:
+			return io.ErrUnexpectedEOF
+		case err != nil:
+			return err
+		case blank:
+		case r.Strict:
+			return DecodeStrictly(line, document)
+		default:
+			return describeJSON(json.Unmarshal(line, document))
+		}
+	}
+}
+
+func (r *Reader) readLine() ([]byte, error) {
+	line, err := r.in.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) {
+		line = bytes.Clone(line)
+	}
+	for errors.Is(err, bufio.ErrBufferFull) && len(line) <= MaxLineBytes {
+		var rest []byte
+		rest, err = r.in.ReadSlice('\n')
+		line = append(line, rest...)
+	}
+	r.count(line)
+	r.lineBytes += int64(len(line))
+	if len(line) > MaxLineBytes {
+		return nil, Errorf(mailqueue.ErrTooLarge, "a line of JSON is longer than %d bytes", MaxLineBytes)
+	}
+	return line, err
+}
+
+func (r *Reader) count(p []byte) {
+	r.offset += int64(len(p))
+	r.sum = crc32.Update(r.sum, castagnoli, p)
+}
+
+// Next skips what is left of the last body, and reads the next frame's line. It
+// returns io.EOF at a clean end.
+func (r *Reader) Next(frame Frame) error {
+	if r.body.Bytes > 0 || r.body.More {
+		if _, err := io.Copy(io.Discard, r); err != nil && !errors.Is(err, ErrVoid) {
+			return err
+		}
+	}
+	return r.begin(frame)
+}
+
+func (r *Reader) begin(frame Frame) error {
+	if err := r.Line(frame); err != nil {
+		return err
+	}
+	if frame.framing().Bytes < 0 {
+		return Invalid("bytes", "it is negative")
+	}
+	r.body = *frame.framing()
+	return nil
+}
+
+func (r *Reader) Read(p []byte) (int, error) {
+	for r.body.Bytes == 0 {
+		switch {
+		case r.body.Void:
+			return 0, ErrVoid
+		case !r.body.More:
+			return 0, io.EOF
+		}
+		if err := r.begin(&Framing{}); err != nil {
+			return 0, cutOff(err)
+		}
+	}
+	n, err := r.in.Read(p[:min(int64(len(p)), r.body.Bytes)])
+	r.count(p[:n])
+	r.body.Bytes -= int64(n)
+	if r.body.Bytes == 0 {
+		return n, nil
+	}
+	return n, cutOff(err)
+}
+
+// cutOff is for places where the input must not end.
+func cutOff(err error) error {
+	if err == io.EOF {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// DecodeStrictly reads one JSON document that has no unknown field.
+func DecodeStrictly(text []byte, document any) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(document); err != nil {
+		return describeJSON(err)
+	}
+	if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
+		return Invalid("json", "there is more text after the document")
+	}
+	return nil
+}
+
+// describeJSON names the field that a decoding error is about, where it can.
+func describeJSON(err error) error {
+	if err == nil {
+		return nil
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		return Invalid(mismatch.Field[strings.LastIndexByte(mismatch.Field, '.')+1:], "it cannot be a JSON %.40s", mismatch.Value)
+	}
+	if name, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
+		return Invalid(fmt.Sprintf("%.40s", strings.Trim(name, `"`)), "unknown field")
+	}
+	return Invalid("json", "%.200s", err)
+}
