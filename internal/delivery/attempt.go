@@ -1,0 +1,199 @@
+package delivery
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"example.com/mailqueued/internal/bounce"
+	"example.com/mailqueued/internal/dkim"
+	"example.com/mailqueued/internal/maildir"
+	"example.com/mailqueued/internal/mailtext"
+	"example.com/mailqueued/mailqueue"
+)
+
+// Stages that are not part of a session.
+const (
+	stageDNS     = "dns"
+	stageMaildir = "maildir"
+	stageSpool   = "spool"
+)
+
+// An attempt is one try at one mail.
+type attempt struct {
+	*Deliverer
+	settings  *settings
+	lease     *mailqueue.Lease
+	route     *route
+	hop       *hop
+	signature string
+
+	fates []fate // one for each recipient
+	ending
+	// last describes the last host that was tried, and its failure if any.
+	last mailqueue.Attempt
+	// lostReply says that the final dot got no answer, so the mail may have
+	// arrived. To repeat it at once would make a duplicate likely (RFC 1047).
+	lostReply bool
+	// spoolErr is our own failure to read the mail.
+	spoolErr error
+	// backedOffUntil is set if this attempt backed its hop off.
+	backedOffUntil time.Time
+}
+
+// An ending is what an attempt found out about its hop.
+type ending int
+
+const (
+	unknown   ending = iota // nothing: it was stopped, or the trouble was ours
+	noSession               // no server would open a session
+	broken                  // a session failed in a transaction
+	answered                // every recipient got an answer
+)
+
+// A fate is the latest word on a recipient. It is zero until there is one.
+type fate struct {
+	result mailqueue.Result // Delivered, Deferred or Bounced
+	status string           // RFC 3463
+	reason string           // in our words
+	reply  string           // in those of host
+	host   string
+	// success is what to report of a delivery, unless the next hop will.
+	success bounce.Action
+}
+
+func (f fate) final() bool { return f.result == mailqueue.Delivered || f.result == mailqueue.Bounced }
+
+func failed(status, reason string) fate {
+	return fate{result: mailqueue.Bounced, status: status, reason: reason}
+}
+
+func deferred(status, reason string) fate {
+	return fate{result: mailqueue.Deferred, status: status, reason: reason}
+}
+
+func (d *Deliverer) deliver(lease *mailqueue.Lease) {
+	a := &attempt{Deliverer: d, settings: d.settings.Load(), lease: lease, fates: make([]fate, len(lease.Recipients))}
+	a.route = a.settings.routeFor(lease.Group)
+	switch {
+	case len(lease.Recipients) == 0:
+		d.persist(lease, func() error { return lease.Reject(settling, "the mail has no recipients") })
+	case d.draining.Err() != nil || a.route == nil || a.route.hopName(lease.Group) != lease.Hop(): // or reloaded since
+		a.giveBack()
+	default:
+		a.hop = d.hops.begin(lease.Hop(), a.route)
+		a.try()
+		if tried := a.tellHop(); tried {
+			d.persist(lease, a.settle)
+		} else {
+			a.giveBack()
+		}
+	}
+}
+
+func (a *attempt) try() {
+	if a.settings.signs(a.lease.Origin) {
+		if a.signature, a.spoolErr = dkim.Sign(a.settings.DKIM, a.storedBody); a.spoolErr != nil {
+			return
+		}
+	}
+	if a.route.target.maildir != "" {
+		a.writeMaildir()
+	} else {
+		a.relay()
+	}
+}
+
+// tellHop reports whether the attempt counts as a try at the mail.
+func (a *attempt) tellHop() bool {
+	a.last.Time = a.broker.Now()
+	switch a.ending {
+	case answered:
+		a.hops.worked(a.hop)
+	case broken:
+		a.backedOffUntil = a.hops.broke(a.hop, a.lease.ID, a.last)
+	case noSession:
+		a.backedOffUntil = a.hops.refused(a.hop, a.pool.hasIdle(a.hop), a.last)
+		return !a.backedOffUntil.IsZero() || a.anyFinal()
+	case unknown:
+		a.hops.abandoned(a.hop)
+		return a.spoolErr != nil || a.anyFinal() || a.lostReply
+	}
+	return true
+}
+
+func (a *attempt) giveBack() {
+	a.persist(a.lease, func() error { return a.lease.Return(settling) })
+}
+
+func (a *attempt) storedBody() io.Reader { return a.lease.Body(a.sending) }
+
+// body returns the mail as it goes out.
+func (a *attempt) body() io.Reader {
+	if a.signature == "" {
+		return a.storedBody()
+	}
+	return io.MultiReader(strings.NewReader(a.signature), a.storedBody())
+}
+
+// unsettled returns the indexes of the recipients whose fate is not final.
+func (a *attempt) unsettled() (indexes []int) {
+	for i, fate := range a.fates {
+		if !fate.final() {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
+}
+
+func (a *attempt) anyFinal() bool { return len(a.unsettled()) < len(a.fates) }
+
+// decideRest gives one fate to the recipients that have none.
+func (a *attempt) decideRest(f fate) {
+	for i := range a.fates {
+		if a.fates[i].result == "" {
+			a.fates[i] = f
+		}
+	}
+}
+
+func (a *attempt) writeMaildir() {
+	if a.pool.acquire(a.draining) != nil {
+		return
+	}
+	defer a.pool.release()
+	a.last.Host = a.route.Relay
+	for i, recipient := range a.lease.Recipients {
+		if !mailtext.SafeAddress(a.lease.Sender) || !mailtext.SafeAddress(recipient.Address) {
+			a.fates[i] = failed("5.1.3", "an address is not valid in a header")
+			continue
+		}
+		body := &watchedReader{Reader: a.body()}
+		err := maildir.Deliver(a.route.target.maildir, a.settings.Hostname, a.lease.Sender, recipient.Address, body)
+		if a.spoolErr = body.err; a.spoolErr != nil {
+			return
+		}
+		if err != nil {
+			a.ending, a.last.Stage, a.last.Error = noSession, stageMaildir, err.Error()
+			a.decideRest(deferred("4.3.0", "the mailbox cannot be written")) // its path is not the sender's business
+			return
+		}
+		a.fates[i] = fate{result: mailqueue.Delivered, status: "2.0.0", reason: "written to the maildir", success: bounce.Delivered}
+	}
+	a.ending = answered
+}
+
+// A watchedReader tells a failed read from a failed write.
+type watchedReader struct {
+	io.Reader
+	err error
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.err = err
+	}
+	return n, err
+}

@@ -1,0 +1,230 @@
+// Package delivery sends the mail of the queue "relay" to its next hops: SMTP and
+// LMTP servers, the mail exchangers of a domain, or a maildir. It is an ordinary
+// consumer, and uses only the public API of package mailqueue.
+//
+// Each recipient is settled alone, in one write with any report about it. A mail
+// repeats only if the reply to its final dot is lost, and bounces for its age
+// only right after an attempt at it, or a probe of its hop, has failed.
+//
+// A lease goes from a worker (this file) to an attempt, which takes a session
+// from the pool or opens one, tells its hop how that went, and is settled.
+package delivery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+const (
+	receiveBatch = 64
+	// maxSettling is how many attempts may be waiting for the store, on top of
+	// those that hold a socket.
+	maxSettling    = 512
+	workerIdleTime = 10 * time.Second
+)
+
+var errStopping = errors.New("delivery is stopping")
+
+// A Deliverer consumes the queue [Queue].
+type Deliverer struct {
+	broker   *mailqueue.Broker
+	consumer *mailqueue.Consumer
+	log      *slog.Logger
+	settings atomic.Pointer[settings]
+	pool     *pool
+	hops     *hops
+	sweeper  *sweeper
+	unrouted chan string // domains for the log
+
+	// The end of draining stops what has not begun, and that of sending stops the rest.
+	draining, sending context.Context
+	drain, cut        context.CancelCauseFunc
+	started           atomic.Bool
+	stopped           chan struct{}
+}
+
+// New prepares delivery, which begins with [Deliverer.Run]. The broker needs
+// [Queue] in its ByDomain, and a bounce.Reporter as its Bouncer.
+func New(broker *mailqueue.Broker, config Config) (*Deliverer, error) {
+	s, err := newSettings(config, broker.Now)
+	if err != nil {
+		return nil, err
+	}
+	d := &Deliverer{
+		broker: broker, log: s.Logger, pool: newPool(s.MaxSockets),
+		unrouted: make(chan string, maxUnroutedLogs), stopped: make(chan struct{}),
+	}
+	d.settings.Store(s)
+	d.consumer, err = broker.Queue(Queue).Consumer(mailqueue.ConsumerOptions{
+		MaxUnsettled: s.MaxSockets + maxSettling,
+		Route:        d.hopFor,
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.sweeper = newSweeper(d)
+	d.hops = &hops{consumer: d.consumer, sweeper: d.sweeper, log: d.log, now: broker.Now, byName: map[string]*hop{}}
+	d.sending, d.cut = context.WithCancelCause(context.Background())
+	d.draining, d.drain = context.WithCancelCause(d.sending)
+	return d, nil
+}
+
+// hopFor is called under the queue's lock.
+func (d *Deliverer) hopFor(domain string) mailqueue.Hop {
+	route := d.settings.Load().routeFor(domain)
+	if route == nil {
+		select {
+		case d.unrouted <- domain:
+		default:
+		}
+		return mailqueue.Hop{Name: domain}
+	}
+	return mailqueue.Hop{Name: route.hopName(domain), Limit: route.firstConcurrency(), Rate: route.Rate}
+}
+
+// Run delivers until [Deliverer.Shutdown], or until the broker fails. When it
+// returns, every lease is settled and every connection closed.
+func (d *Deliverer) Run() error {
+	if d.started.Swap(true) {
+		return nil
+	}
+	defer close(d.stopped)
+	d.warnIfNoRoutes()
+	var running sync.WaitGroup
+	running.Go(d.keepHouse)
+	running.Go(func() { d.sweeper.run(d.draining) })
+	err := d.dispatch(&running)
+	d.drain(errStopping)
+	running.Wait()
+	d.pool.close(d.sending)
+	d.cut(errStopping)
+	return errors.Join(err, d.consumer.Close())
+}
+
+// dispatch hands each lease to an idle worker, or to a new one.
+func (d *Deliverer) dispatch(running *sync.WaitGroup) error {
+	idle := make(chan *mailqueue.Lease)
+	defer close(idle)
+	for {
+		leases, err := d.consumer.ReceiveBatch(d.draining, receiveBatch)
+		for _, lease := range leases {
+			select {
+			case idle <- lease:
+			default:
+				running.Go(func() { d.work(lease, idle) })
+			}
+		}
+		if d.draining.Err() != nil {
+			return nil
+		}
+		if err == nil {
+			continue
+		}
+		if errors.Is(err, mailqueue.ErrClosed) {
+			return fmt.Errorf("delivery cannot take mail from the queue: %w", err)
+		}
+		d.log.Error("delivery cannot take mail from the queue, and will try again", "error", err)
+		sleep(d.draining, storeRetryWait)
+	}
+}
+
+// work lives on between mails, which saves growing a new stack for each.
+func (d *Deliverer) work(lease *mailqueue.Lease, more <-chan *mailqueue.Lease) {
+	check := time.NewTicker(workerIdleTime)
+	defer check.Stop()
+	for busy, open := false, true; open; {
+		if lease != nil {
+			d.deliver(lease)
+			lease, busy = nil, true
+		}
+		select {
+		case lease, open = <-more:
+		case <-check.C:
+			open, busy = busy, false
+		}
+	}
+}
+
+// Reload applies a new configuration, also to mail that is already queued.
+// Attempts under way finish under the old one. An error changes nothing.
+func (d *Deliverer) Reload(config Config) error {
+	config.MaxSockets, config.Logger = d.settings.Load().MaxSockets, d.log
+	s, err := newSettings(config, d.broker.Now)
+	if err != nil {
+		return err
+	}
+	d.settings.Store(s)
+	d.pool.retire(d.sending, time.Now())
+	d.hops.reset()
+	d.consumer.Reroute()
+	d.warnIfNoRoutes()
+	return nil
+}
+
+// Shutdown stops taking mail, and gives back without penalty what has no session
+// yet. Transactions under way may finish until ctx ends; then they are cut off,
+// and their mail stays queued. It returns when [Deliverer.Run] has.
+func (d *Deliverer) Shutdown(ctx context.Context) error {
+	d.drain(errStopping)
+	if !d.started.Swap(true) {
+		defer close(d.stopped)
+		d.cut(errStopping)
+		return d.consumer.Close()
+	}
+	select {
+	case <-d.stopped:
+	case <-ctx.Done():
+		d.cut(errStopping)
+		<-d.stopped
+	}
+	return nil
+}
+
+const maxUnroutedLogs = 100
+
+// keepHouse closes idle sessions, forgets idle hops and logs domains without a route.
+func (d *Deliverer) keepHouse() {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	logged, loggedUnder := map[string]bool{}, d.settings.Load()
+	for {
+		select {
+		case <-d.draining.Done():
+			return
+		case now := <-tick.C:
+			d.pool.retire(d.sending, now.Add(-maxIdleTime))
+			d.hops.forgetIdle(now)
+		case domain := <-d.unrouted:
+			if s := d.settings.Load(); s != loggedUnder {
+				logged, loggedUnder = map[string]bool{}, s
+			}
+			if !logged[domain] && len(logged) < maxUnroutedLogs {
+				logged[domain] = true
+				d.log.Warn("mail waits, since no route matches its domain: set --relay or add a [[route]]", "domain", domain)
+			}
+		}
+	}
+}
+
+func (d *Deliverer) warnIfNoRoutes() {
+	if len(d.settings.Load().routes) == 0 {
+		d.log.Warn("there is no route, so mail will wait in the queue: set --relay or add a [[route]]", "queue", Queue)
+	}
+}
+
+// sleep reports whether it slept to the end.
+func sleep(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-time.After(wait):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,165 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"example.com/mailqueued/internal/bounce"
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/scheduler"
+)
+
+const (
+	storeRetryWait = time.Second
+	statusExpired  = "4.4.7" // RFC 3463: delivery time expired
+)
+
+// settling never ends: what a next hop has taken must be recorded even during a stop.
+var settling = context.Background()
+
+// persist repeats a settle until the store takes it. Giving up would send the mail again.
+func (d *Deliverer) persist(lease *mailqueue.Lease, settle func() error) {
+	for logged := false; ; logged = true {
+		err := settle()
+		if err == nil || errors.Is(err, mailqueue.ErrLeaseLost) {
+			return
+		}
+		if !logged {
+			d.log.Error("cannot record the outcome of an attempt", "id", lease.ID, "error", err)
+		}
+		if errors.Is(err, mailqueue.ErrClosed) || !sleep(d.sending, storeRetryWait) {
+			return
+		}
+	}
+}
+
+// settle records each recipient's fate, in one write with the reports about them.
+func (a *attempt) settle() error {
+	if a.spoolErr != nil {
+		a.last.Stage = stageSpool
+		a.decideRest(deferred("4.3.0", a.spoolErr.Error()))
+	}
+	a.decideRest(deferred("4.3.2", errStopping.Error()))
+	now := a.last.Time
+	// Only a try that the hop has failed can end a mail's life.
+	if a.ending != unknown && a.spoolErr == nil && !now.Before(a.settings.expiry(&a.lease.Envelope)) {
+		a.expire()
+	}
+	settlement := mailqueue.Settlement{
+		Outcomes: make([]mailqueue.Outcome, len(a.fates)),
+		Host:     a.last.Host, Stage: a.last.Stage, Transcript: a.last.Transcript,
+	}
+	var reportErr error
+	if settlement.New, reportErr = a.reports(); reportErr != nil {
+		a.log.Error("cannot compose a report to the sender", "id", a.lease.ID, "error", reportErr)
+	}
+	for i, fate := range a.fates {
+		outcome := a.outcome(fate, reportErr)
+		settlement.Outcomes[i] = outcome
+		if outcome.Result == mailqueue.Deferred && settlement.RetryAfter == 0 {
+			settlement.RetryAfter = a.retryAfter(now)
+			settlement.Attributes = a.noticeDelay(now)
+		}
+	}
+	return a.lease.Settle(settling, settlement)
+}
+
+func (a *attempt) expire() {
+	for i := range a.fates {
+		if fate := &a.fates[i]; fate.result == mailqueue.Deferred {
+			fate.result, fate.status = mailqueue.Bounced, statusExpired
+			fate.reason = join(a.settings.expiredReason(), fate.reason)
+		}
+	}
+}
+
+func (s *settings) expiredReason() string {
+	return "not delivered within " + scheduler.FormatDuration(s.Lifetime)
+}
+
+func join(first, second string) string {
+	if first == "" || second == "" {
+		return first + second
+	}
+	return first + ": " + second
+}
+
+func (a *attempt) outcome(f fate, reportErr error) mailqueue.Outcome {
+	outcome := mailqueue.Outcome{Result: f.result, Reply: join(f.reason, f.reply)}
+	if f.result == mailqueue.Bounced && f.reason != "" {
+		outcome.Reply = f.status + " " + outcome.Reply
+	}
+	damaged := errors.Is(cmp.Or(a.spoolErr, reportErr), mailqueue.ErrDamaged)
+	switch {
+	case f.result == mailqueue.Delivered:
+	case damaged:
+		outcome.Result, outcome.Reply = mailqueue.Rejected, cmp.Or(a.spoolErr, reportErr).Error()
+	case f.result == mailqueue.Deferred:
+	case !bounce.CanReport(&a.lease.Envelope): // no bounce of a bounce
+		outcome.Result = mailqueue.Rejected
+	case reportErr != nil: // no failure without its report
+		outcome.Result = mailqueue.Deferred
+	}
+	return outcome
+}
+
+func (a *attempt) retryAfter(now time.Time) time.Duration {
+	backOff := a.backedOffUntil.Sub(now)
+	if a.ending == noSession && backOff > 0 {
+		return backOff // this mail is as good a probe as any
+	}
+	wait := a.route.Retry.Wait(a.lease.Attempts + 1)
+	if backOff > 0 {
+		// It may be this mail that breaks sessions, so another gets to probe first.
+		return max(wait, backOff+min(backOff/100, scheduler.Forever-backOff))
+	}
+	// The last try falls on the end of the lifetime.
+	if left := a.settings.expiry(&a.lease.Envelope).Sub(now); left > 0 {
+		return min(wait, left+time.Millisecond)
+	}
+	return wait
+}
+
+// reports composes those that the sender wants about this attempt's final fates.
+func (a *attempt) reports() (submissions []mailqueue.Submission, err error) {
+	for _, action := range []bounce.Action{bounce.Failed, bounce.Relayed, bounce.Delivered} {
+		report := a.report(action)
+		if len(report.Recipients) == 0 {
+			continue
+		}
+		submission, err := a.settings.reporter.Compose(&a.lease.Envelope, a.lease.Body(settling), report)
+		if err != nil {
+			return nil, err
+		}
+		if submission != nil {
+			submissions = append(submissions, *submission)
+		}
+	}
+	return submissions, nil
+}
+
+// report lists the recipients to whom action applies.
+func (a *attempt) report(action bounce.Action) bounce.Report {
+	report := bounce.Report{Action: action}
+	for i, f := range a.fates {
+		if recipient := a.lease.Recipients[i]; f.action() == action && action.Wanted(recipient) {
+			report.Recipients = append(report.Recipients, bounce.Recipient{
+				Recipient: recipient, Status: f.status, Reason: f.reason, Reply: f.reply, RemoteHost: f.host,
+			})
+		}
+	}
+	return report
+}
+
+func (f fate) action() bounce.Action {
+	switch f.result {
+	case mailqueue.Bounced:
+		return bounce.Failed
+	case mailqueue.Deferred:
+		return bounce.Delayed
+	default:
+		return f.success
+	}
+}

@@ -1,0 +1,189 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/bounce"
+	"example.com/mailqueued/mailqueue"
+)
+
+// sweepRest is how many times as long as a sweep took the next one must wait.
+const sweepRest = 10
+
+// A sweeper looks after the mail behind a failing hop, which gets no attempts of
+// its own. A failed probe counts as its try, so ages are measured at the time of
+// that probe: a clock that jumps forward expires nothing by itself.
+type sweeper struct {
+	*Deliverer
+	wake chan struct{}
+
+	mu      sync.Mutex // never held during a call into the broker
+	failing map[string]*outage
+}
+
+// An outage is a run of failed probes.
+type outage struct {
+	failedAt time.Time // the latest
+	sweptTo  time.Time // the latest that a finished sweep has seen
+}
+
+func newSweeper(d *Deliverer) *sweeper {
+	return &sweeper{Deliverer: d, wake: make(chan struct{}, 1), failing: map[string]*outage{}}
+}
+
+func (sw *sweeper) hopFailed(hop string, at time.Time) {
+	sw.mu.Lock()
+	defer sw.mu.Unlock()
+	sw.failing[hop] = cmp.Or(sw.failing[hop], &outage{})
+	sw.failing[hop].failedAt = at
+	select {
+	case sw.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (sw *sweeper) forget(hop string) {
+	sw.mu.Lock()
+	defer sw.mu.Unlock()
+	delete(sw.failing, hop)
+}
+
+func (sw *sweeper) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-sw.wake:
+		}
+		began := time.Now()
+		if err := sw.sweep(ctx); err != nil && ctx.Err() == nil {
+			sw.log.Error("cannot sweep the mail behind failing hops, and will try again after their next probe", "error", err)
+		}
+		sleep(ctx, sweepRest*time.Since(began))
+	}
+}
+
+// A sweep covers the probes that failed since the last one.
+type sweep struct {
+	*sweeper
+	settings *settings
+	outages  map[string]outage
+}
+
+func (sw *sweeper) sweep(ctx context.Context) error {
+	s := sweep{sweeper: sw, settings: sw.Deliverer.settings.Load(), outages: map[string]outage{}}
+	sw.mu.Lock()
+	for hop, o := range sw.failing {
+		if !o.failedAt.Equal(o.sweptTo) {
+			s.outages[hop] = *o
+		}
+	}
+	sw.mu.Unlock()
+
+	// The summary by group costs no scan, and mostly shows that none is needed.
+	groups, err := sw.broker.Queue(Queue).Groups(ctx)
+	if err == nil && s.anyOlder(groups, s.settings.Lifetime) {
+		err = s.expire(ctx)
+	}
+	if err == nil && s.settings.DelayNotice > 0 && s.anyOlder(groups, s.settings.DelayNotice) {
+		err = s.noticeDelays(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	sw.mu.Lock()
+	defer sw.mu.Unlock()
+	for hop, swept := range s.outages {
+		if o := sw.failing[hop]; o != nil {
+			o.sweptTo = swept.failedAt
+		}
+	}
+	return nil
+}
+
+// outageOf returns the outage that a domain is behind, unless it has ended since.
+func (s sweep) outageOf(domain string) (outage, bool) {
+	route := s.settings.routeFor(domain)
+	if route == nil {
+		return outage{}, false
+	}
+	hop := route.hopName(domain)
+	o, ok := s.outages[hop]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return o, ok && s.failing[hop] != nil
+}
+
+func (s sweep) anyOlder(groups []mailqueue.GroupSummary, age time.Duration) bool {
+	return slices.ContainsFunc(groups, func(group mailqueue.GroupSummary) bool {
+		o, ok := s.outageOf(group.Group)
+		return ok && o.failedAt.Sub(group.Oldest) >= age
+	})
+}
+
+// behind selects waiting mail behind a failed probe. Held and paused mail was not tried.
+func (s sweep) behind(match func(*mailqueue.Envelope, outage) bool) mailqueue.Filter {
+	rules := s.broker.Rules()
+	return mailqueue.Filter{
+		Queue:  Queue,
+		States: []mailqueue.State{mailqueue.Ready, mailqueue.Scheduled},
+		Match: func(e *mailqueue.Envelope) bool {
+			o, ok := s.outageOf(e.Group)
+			return ok && match(e, o) && !slices.ContainsFunc(rules, func(rule mailqueue.Rule) bool {
+				return rule.Kind == mailqueue.RulePause && rule.Covers(Queue, e.Group)
+			})
+		},
+	}
+}
+
+func (s sweep) expire(ctx context.Context) error {
+	reason := statusExpired + " " + s.settings.expiredReason()
+	anyUnreportable := false
+	expired := func(reportable bool) mailqueue.Filter {
+		return s.behind(func(e *mailqueue.Envelope, o outage) bool {
+			if o.failedAt.Before(s.settings.expiry(e)) {
+				return false
+			}
+			anyUnreportable = anyUnreportable || !bounce.CanReport(e)
+			return bounce.CanReport(e) == reportable
+		})
+	}
+	_, err := s.broker.Apply(ctx, expired(true), mailqueue.Action{Kind: mailqueue.ActionBounce, Reason: reason}, nil)
+	if err == nil && anyUnreportable { // no bounce of a bounce
+		_, err = s.broker.Apply(ctx, expired(false), mailqueue.Action{Kind: mailqueue.ActionMove, Queue: mailqueue.DeadQueue, Reason: reason}, nil)
+	}
+	return err
+}
+
+var errNotice = errors.New("a delay notice could not be queued")
+
+func (s sweep) noticeDelays(ctx context.Context) error {
+	newlyDue := s.behind(func(e *mailqueue.Envelope, o outage) bool {
+		return s.settings.noticeDue(e, o.failedAt) && !s.settings.noticeDue(e, o.sweptTo)
+	})
+	for e, err := range s.broker.Browse(ctx, newlyDue) {
+		if err != nil {
+			return err
+		}
+		body, err := s.broker.Body(ctx, e.ID)
+		if errors.Is(err, mailqueue.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		report := bounce.Report{Action: bounce.Delayed}
+		for _, recipient := range e.Recipients {
+			report.Recipients = append(report.Recipients, bounce.Recipient{Recipient: recipient, Status: "4.4.0", Reason: e.LastAttempt.Error})
+		}
+		if !s.sendNotice(ctx, s.settings, e, body, report) {
+			return errNotice
+		}
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package mx
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"example.com/mailqueued/internal/mailtext"
+)
+
+// maxHosts bounds the look-ups that one domain can cause.
+const maxHosts = 10
+
+// A Server is one address of a mail exchanger.
+type Server struct {
+	Host string
+	Addr netip.Addr
+}
+
+// A PermanentError says that mail for a domain can go nowhere.
+type PermanentError struct {
+	Status string // RFC 3463
+	Reason string
+}
+
+func (e *PermanentError) Error() string { return e.Status + " " + e.Reason }
+
+func permanent(status, format string, args ...any) error {
+	return &PermanentError{Status: status, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Servers yields the servers of a domain in the order in which to try them, or
+// else one error. It looks a preference up only once those before it are used up.
+//
+// isSelf recognises this relay, by a Server that may lack its Addr. To avoid a
+// loop, servers that are no better than this relay are left out.
+func (r *Resolver) Servers(ctx context.Context, domain string, isSelf func(Server) bool) iter.Seq2[Server, error] {
+	return func(yield func(Server, error) bool) {
+		ranks, noAddress, err := r.exchangers(ctx, domain)
+		usable := false
+		for _, hosts := range ranks {
+			servers, self, failure := r.resolve(ctx, hosts, isSelf)
+			if self {
+				noAddress = permanent("5.4.6", "mail for %s loops back to this server", domain)
+				break
+			}
+			err = cmp.Or(err, failure)
+			for _, server := range servers {
+				if usable = true; !yield(server, nil) {
+					return
+				}
+			}
+		}
+		if !usable {
+			yield(Server{}, cmp.Or(err, noAddress))
+		}
+	}
+}
+
+// exchangers returns host names in ranks of equal preference, best first and
+// shuffled within each, and the error to give if none has an address.
+func (r *Resolver) exchangers(ctx context.Context, domain string) (ranks [][]string, noAddress, err error) {
+	name, err := mailtext.ASCIIHost(domain)
+	if err != nil {
+		return nil, nil, permanent("5.1.3", "the recipient's address has no valid domain")
+	}
+	if _, ok := mailtext.AddressLiteral(name); ok {
+		return [][]string{{name}}, permanent("5.1.2", "%s is not the address of a host", name), nil
+	}
+	records, err := r.lookup(ctx, name, dns.TypeMX)
+	switch {
+	case errors.Is(err, errNoDomain):
+		return nil, nil, permanent("5.1.2", "the domain %s does not exist", name)
+	case err != nil:
+		return nil, nil, err
+	case len(records) == 0:
+		return [][]string{{name}}, permanent("5.1.2", "the domain %s has no MX or address record", name), nil
+	}
+	if ranks = rank(records); len(ranks) == 0 { // RFC 7505 section 4.1
+		return nil, nil, permanent("5.1.10", "the domain %s takes no mail (null MX)", name)
+	}
+	return ranks, permanent("5.4.4", "no mail exchanger of %s has an address", name), nil
+}
+
+func rank(records []dns.RR) (ranks [][]string) {
+	var all []*dns.MX
+	for _, record := range records {
+		if mx, ok := record.(*dns.MX); ok && mx.Mx != "." {
+			all = append(all, mx)
+		}
+	}
+	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	slices.SortStableFunc(all, func(a, b *dns.MX) int { return cmp.Compare(a.Preference, b.Preference) })
+	for i, mx := range all[:min(len(all), maxHosts)] {
+		if i == 0 || mx.Preference != all[i-1].Preference {
+			ranks = append(ranks, nil)
+		}
+		last := &ranks[len(ranks)-1]
+		*last = append(*last, strings.ToLower(strings.TrimSuffix(mx.Mx, ".")))
+	}
+	return ranks
+}
+
+// resolve returns the servers of one rank, with a failure if some look-up failed.
+// Hosts take turns, so that one with many dead addresses does not hide the others.
+func (r *Resolver) resolve(ctx context.Context, hosts []string, isSelf func(Server) bool) (servers []Server, self bool, failure error) {
+	var perHost [][]Server
+	for _, host := range hosts {
+		if isSelf(Server{Host: host}) {
+			return nil, true, nil
+		}
+		found, err := r.addresses(ctx, host)
+		perHost, failure = append(perHost, found), cmp.Or(failure, err)
+	}
+	servers = interleave(perHost)
+	return servers, slices.ContainsFunc(servers, isSelf), failure
+}
+
+// addresses alternates IPv4 and IPv6, so that a broken family costs one try.
+func (r *Resolver) addresses(ctx context.Context, host string) ([]Server, error) {
+	if addr, ok := mailtext.AddressLiteral(host); ok {
+		return appendServer(nil, addr.String(), addr.AsSlice()), nil
+	}
+	var families [2][]Server
+	var failure error
+	for i, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
+		records, err := r.lookup(ctx, host, kind)
+		if !errors.Is(err, errNoDomain) {
+			failure = cmp.Or(failure, err)
+		}
+		for _, record := range records {
+			switch record := record.(type) {
+			case *dns.A:
+				families[i] = appendServer(families[i], host, record.A)
+			case *dns.AAAA:
+				families[i] = appendServer(families[i], host, record.AAAA)
+			}
+		}
+	}
+	return interleave(families[:]), failure
+}
+
+// appendServer skips 0.0.0.0 and its like, which would reach this machine or nobody.
+func appendServer(servers []Server, host string, ip []byte) []Server {
+	addr, ok := netip.AddrFromSlice(ip)
+	if addr = addr.Unmap(); !ok || addr.IsUnspecified() || addr.IsMulticast() {
+		return servers
+	}
+	return append(servers, Server{Host: host, Addr: addr})
+}
+
+func interleave(lists [][]Server) (merged []Server) {
+	for i, more := 0, true; more; i++ {
+		more = false
+		for _, list := range lists {
+			if i < len(list) {
+				merged, more = append(merged, list[i]), true
+			}
+		}
+	}
+	return merged
+}
