@@ -2,6 +2,7 @@ package display
 
 import (
 	"io"
+	"sync"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -10,11 +11,11 @@ import (
 // Progress shows how far a long job has come. It draws only on a terminal, and
 // only once the job has taken long enough for someone to wonder.
 type Progress struct {
+	mu      sync.Mutex
 	out     io.Writer // nil where nothing is drawn
 	label   string
 	bytes   bool
 	started time.Time
-	done    int64
 	bar     *progressbar.ProgressBar
 }
 
@@ -27,7 +28,7 @@ func NewProgress(w io.Writer, label string) *Progress {
 	return p
 }
 
-// NewByteProgress returns a display of a job that counts the bytes written to it.
+// NewByteProgress returns a display of a job that counts bytes.
 func NewByteProgress(w io.Writer, label string) *Progress {
 	p := NewProgress(w, label)
 	p.bytes = true
@@ -37,7 +38,8 @@ func NewByteProgress(w io.Writer, label string) *Progress {
 // Set shows that done of total are done. A total of 0 means that it is unknown.
 func (p *Progress) Set(done, total int64) {
 	const quiet = 200 * time.Millisecond
-	p.done = done
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.out == nil || time.Since(p.started) < quiet {
 		return
 	}
@@ -67,14 +69,10 @@ func (p *Progress) newBar(total int64) *progressbar.ProgressBar {
 	)
 }
 
-// Write counts len(b) as done.
-func (p *Progress) Write(b []byte) (int, error) {
-	p.Set(p.done+int64(len(b)), 0)
-	return len(b), nil
-}
-
 // Close wipes the display.
 func (p *Progress) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.bar != nil {
 		_ = p.bar.Clear()
 	}

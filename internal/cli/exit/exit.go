@@ -28,11 +28,19 @@ const (
 type Error struct {
 	Code Code
 	Err  error
+	// Hint says what to do about it, in a sentence.
+	Hint string
 }
 
 // Errorf formats an error as [fmt.Errorf] does, and gives it a code.
-func Errorf(code Code, format string, args ...any) error {
-	return &Error{code, fmt.Errorf(format, args...)}
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Err: fmt.Errorf(format, args...)}
+}
+
+// Hintf sets the hint.
+func (e *Error) Hintf(format string, args ...any) *Error {
+	e.Hint = fmt.Sprintf(format, args...)
+	return e
 }
 
 func (e *Error) Error() string { return e.Err.Error() }

@@ -2,10 +2,10 @@ package sendmail
 
 import "strings"
 
-// addresses returns the addresses in an address list (RFC 5322, section 3.4),
+// Addresses returns the addresses in an address list (RFC 5322, section 3.4),
 // without names, comments and groups. Unlike net/mail it takes bare user names,
 // as in "root (Cron Daemon)", and leaves it to the daemon to judge each address.
-func addresses(list string) []string {
+func Addresses(list string) []string {
 	var (
 		found   []string
 		current strings.Builder

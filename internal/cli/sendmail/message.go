@@ -167,7 +167,7 @@ func (m *message) recipients() []string {
 	}
 	var found []string
 	for _, list := range lists {
-		found = append(found, addresses(strings.ReplaceAll(list, "\r\n", ""))...)
+		found = append(found, Addresses(strings.ReplaceAll(list, "\r\n", ""))...)
 	}
 	return found
 }

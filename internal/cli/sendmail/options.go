@@ -58,7 +58,7 @@ func Parse(args []string) (*Options, error) {
 		switch {
 		case arg == "--":
 			for _, list := range args {
-				o.recipients = append(o.recipients, addresses(list)...)
+				o.recipients = append(o.recipients, Addresses(list)...)
 			}
 			return o, nil
 		case arg == "--help":
@@ -68,7 +68,7 @@ func Parse(args []string) (*Options, error) {
 		case strings.HasPrefix(arg, "-"):
 			args, err = o.parseLetters(arg[1:], args)
 		default:
-			o.recipients = append(o.recipients, addresses(arg)...)
+			o.recipients = append(o.recipients, Addresses(arg)...)
 		}
 		if err != nil {
 			return nil, err
@@ -141,7 +141,7 @@ func (o *Options) set(letter rune, value string) error {
 }
 
 func (o *Options) setSender(value string) error {
-	found := addresses(value)
+	found := Addresses(value)
 	if len(found) > 1 {
 		return exit.Errorf(exit.Usage, "-f takes one address, not %q", value)
 	}

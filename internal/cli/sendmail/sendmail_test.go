@@ -32,8 +32,8 @@ func TestAddresses(t *testing.T) {
 		"<@route:a@x>":                          {"a@x"},
 		"A <a@x> B <b@x>":                       {"a@x", "b@x"},
 	} {
-		if got := addresses(list); !slices.Equal(got, want) {
-			t.Errorf("addresses(%q) = %q, want %q", list, got, want)
+		if got := Addresses(list); !slices.Equal(got, want) {
+			t.Errorf("Addresses(%q) = %q, want %q", list, got, want)
 		}
 	}
 }

@@ -33,8 +33,8 @@ type session struct {
 func dial(ctx context.Context, addr string) (*session, error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
 	if err != nil {
-		return nil, exit.Errorf(exit.TryLater,
-			"the mail was not queued: %w\nStart mailqueued, or set MAILQUEUE_SMTP to the HOST:PORT of its --smtp.", err)
+		return nil, exit.Errorf(exit.TryLater, "the mail was not queued: %w", err).
+			Hintf("Start mailqueued, or set MAILQUEUE_SMTP to the HOST:PORT of its --smtp.")
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	return &session{conn: conn, text: textproto.NewConn(conn), stop: stop, extensions: map[string]bool{}}, nil
@@ -112,7 +112,8 @@ func (s *session) close() {
 // failure gives a failed step its exit code: refused is for a permanent refusal of what.
 func failure(err error, refused exit.Code, what string) error {
 	if _, garbled := errors.AsType[textproto.ProtocolError](err); garbled {
-		return exit.Errorf(exit.Protocol, "the server does not speak SMTP: %w\nSet MAILQUEUE_SMTP to the HOST:PORT of mailqueued's --smtp.", err)
+		return exit.Errorf(exit.Protocol, "the server does not speak SMTP: %w", err).
+			Hintf("Set MAILQUEUE_SMTP to the HOST:PORT of mailqueued's --smtp.")
 	}
 	reply, ok := errors.AsType[*textproto.Error](err)
 	switch {

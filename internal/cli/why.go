@@ -1,0 +1,259 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/mailqueued/client"
+	"example.com/mailqueued/internal/cli/display"
+	"example.com/mailqueued/internal/cli/exit"
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// maxEvents is where the daemon cuts a history off.
+const maxEvents = 1000
+
+func (a *app) whyCommand() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use:        "why ID|MESSAGE-ID|ADDRESS",
+		SuggestFor: []string{"history", "explain", "trace"},
+		Short:      "Explain why a mail is stuck, or what became of it",
+		Long: `Explain what holds a mail now and when it is tried next, and list each attempt
+with its host, stage and reply. Mail that has gone is explained from the history.
+For IDs from standard input, give - as the ID.`,
+		Example: `  mailqueue why 3A7F21C004
+  mailqueue why '<order-81@example.com>'
+  mailqueue why ann@example.org`,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.completeIDs,
+	}, func(ctx context.Context, args []string) error {
+		if args[0] != "-" {
+			return a.why(ctx, args[0])
+		}
+		var s selection
+		err := s.complete(args, a.in)
+		for i := 0; err == nil && i < len(s.IDs); i++ {
+			if i > 0 && !a.json {
+				a.out.Blank()
+			}
+			err = a.why(ctx, s.IDs[i].String())
+		}
+		return err
+	})
+}
+
+func (a *app) why(ctx context.Context, subject string) error {
+	if id, err := parseID(subject); err == nil {
+		subject = id.String()
+	}
+	found, err := a.client.Why(ctx, subject)
+	switch {
+	case err != nil:
+		return err
+	case len(found.Mails)+len(found.Events) == 0:
+		return exit.Errorf(exit.NotFound, "nothing is known of %s", subject).
+			Hintf("No stored mail has that ID, Message-ID or address, and none in the history, which is capped by age and size.")
+	case a.json:
+		return a.out.JSON(whyJSON(found))
+	}
+	for i, story := range stories(found) {
+		if i > 0 {
+			a.out.Blank()
+		}
+		story.tell(a.out, time.Now())
+	}
+	if found.Truncated || len(found.Events) >= maxEvents {
+		a.notef("There is more than this. Ask for one mail by its ID, or use 'mailqueue list'.")
+	}
+	return nil
+}
+
+func whyJSON(found client.Explanation) wire.Why {
+	why := wire.Why{Mails: []wire.WaitingMail{}, Events: append([]mailqueue.Event{}, found.Events...), Truncated: found.Truncated}
+	for _, mail := range found.Mails {
+		why.Mails = append(why.Mails, wire.WaitingMail{Envelope: wire.FromEnvelope(mail.Envelope), Obstacle: mail.Obstacle})
+	}
+	return why
+}
+
+// A story is what is known of one mail: at least one of its two fields.
+type story struct {
+	mail   client.WaitingMail // without an Envelope once the mail has gone
+	events []mailqueue.Event
+}
+
+func stories(found client.Explanation) []story {
+	byID := map[mailqueue.ID]story{}
+	for _, mail := range found.Mails {
+		byID[mail.ID] = story{mail: mail}
+	}
+	for _, event := range found.Events {
+		s := byID[event.ID]
+		s.events = append(s.events, event)
+		byID[event.ID] = s
+	}
+	var all []story
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		all = append(all, byID[id])
+	}
+	return all
+}
+
+func (s story) tell(screen *display.Screen, now time.Time) {
+	if s.mail.Envelope != nil {
+		screen.Fields(s.storedFields(now)...)
+	} else {
+		screen.Fields(s.goneFields(now)...)
+	}
+	for i, event := range s.events {
+		if i == 0 {
+			screen.Blank()
+		}
+		screen.Indented(2, "", display.Clock(event.Time)+"  "+describeEvent(event))
+		for _, outcome := range event.Outcomes {
+			if outcome.Result != "" {
+				screen.Indented(4, resultStyle(outcome.Result), joinSet(": ", outcome.Address, string(outcome.Result), outcome.Reply))
+			}
+		}
+	}
+	if s.mail.Envelope != nil && s.mail.LastAttempt.Transcript != "" {
+		screen.Blank()
+		screen.Indented(2, "", "The last failed dialogue:")
+		for line := range strings.Lines(s.mail.LastAttempt.Transcript) {
+			screen.Indented(4, display.Dim, strings.TrimRight(line, "\r\n"))
+		}
+	}
+}
+
+func (s story) storedFields(now time.Time) []display.Field {
+	e := s.mail.Envelope
+	obstacle, nextTry, until := s.mail.Obstacle, dueAhead(e, now), time.Time{}
+	switch obstacle.Kind {
+	case mailqueue.ObstacleScheduled, mailqueue.ObstacleBackOff:
+		nextTry = obstacle.Until
+	case mailqueue.ObstacleHeld:
+		nextTry, until = time.Time{}, obstacle.Until
+	default:
+		until = obstacle.Until
+	}
+	status := capitalize(string(e.State)) + ": " + cmp.Or(obstacle.Detail, "it waits for its turn")
+	return []display.Field{
+		{Label: "Mail", Value: e.ID.String() + " in " + e.Queue, Style: display.Bold},
+		{Label: "From", Value: senderName(e.Sender)},
+		{Label: "To", Value: abridgeTo(10, e.Addresses())},
+		{Label: "Message-ID", Value: e.MessageID},
+		{Label: "Enqueued", Value: display.Moment(e.Enqueued, now)},
+		{Label: "Status", Value: status, Style: stateStyle(string(e.State))},
+		{Label: "Until", Value: display.Moment(until, now)},
+		{Label: "Next hop", Value: obstacle.Hop},
+		{Label: "Pending", Value: pendingAction(e)},
+		{Label: "Attempts", Value: nonZero(e.Attempts)},
+		{Label: "Last error", Value: describeAttempt(e.LastAttempt)},
+		{Label: "Next try", Value: display.Moment(nextTry, now)},
+		{Label: "To act", Value: remedy(s.mail)},
+	}
+}
+
+func (s story) goneFields(now time.Time) []display.Field {
+	first, last := s.events[0], s.events[len(s.events)-1]
+	var recipients []string
+	for _, outcome := range first.Outcomes {
+		recipients = append(recipients, outcome.Address)
+	}
+	status, style := s.fate()
+	return []display.Field{
+		{Label: "Mail", Value: last.ID.String() + ", last in " + last.Queue, Style: display.Bold},
+		{Label: "From", Value: senderName(last.Sender)},
+		{Label: "To", Value: abridgeTo(10, recipients)},
+		{Label: "Message-ID", Value: last.MessageID},
+		{Label: "Enqueued", Value: display.Moment(last.Enqueued, now)},
+		{Label: "Status", Value: status + " " + display.Relative(last.Time, now), Style: style},
+	}
+}
+
+// fate says how a mail that has gone ended.
+func (s story) fate() (string, display.Style) {
+	last := s.events[len(s.events)-1]
+	if last.Kind != mailqueue.EventAttempted {
+		return "Last seen: " + string(last.Kind), ""
+	}
+	final := map[string]mailqueue.Result{}
+	for _, event := range s.events {
+		for _, outcome := range event.Outcomes {
+			final[outcome.Address] = cmp.Or(outcome.Result, final[outcome.Address])
+		}
+	}
+	var results []string
+	for _, result := range final {
+		results = append(results, string(result))
+	}
+	slices.Sort(results)
+	switch results = slices.Compact(results); {
+	case len(results) == 0:
+		return "Settled by its consumer", display.Green
+	case len(results) > 1:
+		return "Partly " + joinSet(", partly ", results...), display.Yellow
+	}
+	return capitalize(results[0]), resultStyle(mailqueue.Result(results[0]))
+}
+
+// remedy returns what an operator can do about a mail's obstacle.
+func remedy(mail client.WaitingMail) string {
+	id := mail.ID.String()
+	switch kind := mail.Obstacle.Kind; {
+	case mail.Queue == mailqueue.TrashQueue:
+		return "mailqueue restore " + id
+	case mail.Source != "":
+		return "mailqueue restore --queue " + shellQuote(mail.Queue) + " " + id
+	case kind == mailqueue.ObstacleScheduled, kind == mailqueue.ObstacleBackOff:
+		return "mailqueue flush " + id
+	case kind == mailqueue.ObstacleHeld:
+		return "mailqueue release " + id
+	case kind == mailqueue.ObstaclePaused, kind == mailqueue.ObstacleThrottled:
+		return "see 'mailqueue rules'"
+	case kind == mailqueue.ObstacleNoRoute, kind == mailqueue.ObstacleNoConsumer && mail.Queue == relayQueue:
+		return "give mailqueued a --relay or a [[route]]"
+	}
+	return ""
+}
+
+func describeEvent(event mailqueue.Event) string {
+	text := capitalize(string(event.Kind))
+	switch event.Kind {
+	case mailqueue.EventAttempted:
+		text = joinSet(", at ", joinSet(" via ", fmt.Sprint("Attempt ", event.Attempt), event.Host), event.Stage)
+	case mailqueue.EventUnheld:
+		text = "Released by an operator"
+	case mailqueue.EventReleased:
+		text = "Given back by its consumer"
+	case mailqueue.EventLapsed:
+		text = "Its lease lapsed"
+	}
+	if slices.ContainsFunc(event.Outcomes, func(o mailqueue.Outcome) bool { return o.Reply == event.Reason }) {
+		return text
+	}
+	return joinSet(": ", text, event.Reason)
+}
+
+func resultStyle(result mailqueue.Result) display.Style {
+	switch result {
+	case mailqueue.Delivered:
+		return display.Green
+	case mailqueue.Deferred:
+		return display.Yellow
+	}
+	return display.Red
+}
+
+func capitalize(word string) string {
+	first := min(len(word), 1)
+	return strings.ToUpper(word[:first]) + word[first:]
+}
