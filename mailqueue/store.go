@@ -36,7 +36,7 @@ type Store interface {
 
 	// Promote makes up to limit scheduled mails ready whose time has come: each
 	// gets Promoted, unless it is Ordered, and a Position, unless it has one.
-	// Queues and groups with due mail share the limit.
+	// Queues and groups with due mail take turns.
 	Promote(ctx context.Context, limit int) (Promotion, error)
 
 	// Expiring returns the queue's first mails by Expires, due or not. It leaves
@@ -73,7 +73,7 @@ type Store interface {
 	// Watch tells watcher how things stand before it returns, and of each change
 	// from then on: of this Store's own before the call that made it returns, of
 	// other processes' soon after. Calls come one at a time. The watcher does not
-	// block, and calls no method of the Store but Now.
+	// block, and calls no method of the Store but Now and Health.
 	Watch(watcher func(News))
 
 	// Health returns nil if new mail can be stored, and else why not: ErrNoSpace,
@@ -118,7 +118,8 @@ type Batch struct {
 	// Queue, if set, is brought into being.
 	Queue string
 	// Chunks are the leading chunks of bodies whose Put is yet to come. The store
-	// keeps them until that Put, a Discard, or the end of this process.
+	// keeps them until that Put, a Discard, or the end of this process. Their Data
+	// is reused once Commit returns. A Discard of a body that has its Put does nothing.
 	Chunks   []Chunk
 	Discards []ID
 	Puts     []*Put
@@ -128,9 +129,12 @@ type Batch struct {
 	// Settings are stored by name. A nil value removes one.
 	Settings map[string][]byte
 
+	// Essential marks the chunks of a bounce, which must be stored while the disk is short too.
+	Essential bool
+
 	// Err is set by the store. It is ErrConflict for a stale Change, ErrFull for a
 	// Put without Room, and ErrNoSpace for new mail while the disk is short;
-	// a batch with Changes is not new mail.
+	// a batch that has Changes or is Essential is not new mail.
 	Err error
 }
 
@@ -204,7 +208,8 @@ type Promotion struct {
 	Count int
 	// Earliest is the earliest due time among the promoted mails.
 	Earliest time.Time
-	// Next is the earliest due time that is left, or zero.
+	// Next is when to promote again: no later than the next due time, or than now
+	// if that has passed. It is zero if no mail is scheduled.
 	Next time.Time
 }
 
@@ -225,7 +230,7 @@ type GroupSummary struct {
 	Queue string `json:"queue"`
 	Group string `json:"group"`
 	Counts
-	// Oldest is when the oldest mail was enqueued.
+	// Oldest is when the oldest mail was enqueued, to within a second.
 	Oldest time.Time `json:"oldest,omitzero"`
 	// ReadySince is when the mail that has been ready for longest became so.
 	ReadySince time.Time `json:"ready_since,omitzero"`
@@ -234,7 +239,7 @@ type GroupSummary struct {
 	LastError string `json:"last_error,omitempty"`
 }
 
-// News is what a [Store] tells its watcher. The watcher does not keep the slices.
+// News is what a [Store] tells its watcher. The watcher may reorder the slices, and does not keep them.
 type News struct {
 	Queues []QueueNews
 	Lanes  []LaneNews

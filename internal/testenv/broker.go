@@ -1,0 +1,27 @@
+package testenv
+
+import (
+	"testing"
+
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool"
+)
+
+// Broker opens a broker on Badger in a temporary folder, and closes it when the test ends.
+func Broker(tb testing.TB, config mailqueue.Config) *mailqueue.Broker {
+	tb.Helper()
+	store, err := spool.Open(tb.TempDir(), spool.Options{Logger: config.Logger})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	broker, err := mailqueue.Open(store, config)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() {
+		if err := broker.Close(); err != nil {
+			tb.Error(err)
+		}
+	})
+	return broker
+}

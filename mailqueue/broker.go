@@ -1,0 +1,201 @@
+package mailqueue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/scheduler"
+)
+
+// The queues that the broker fills by itself.
+const (
+	// DeadQueue takes rejected and expired mail, unless a [Policy] names another
+	// queue. It is never trimmed.
+	DeadQueue = "dead"
+	// TrashQueue keeps deleted and bounced mail for [ActionRestore], within
+	// [Config.TrashAge] and [Config.TrashBytes]. It has no producers and no
+	// consumers, and only a [Filter] that names it sees into it.
+	TrashQueue = "trash"
+)
+
+// largestBody bounds the chunks that one atomic write may have to remove.
+const largestBody = 1 << 30
+
+// Config sets up a [Broker]. The zero value is a broker without limits.
+type Config struct {
+	// Policies are chosen by queue name. The most specific pattern wins, whole.
+	Policies []Policy
+	// Limits apply to all queues together, beside each queue's own.
+	Limits Limits
+	// MaxBodyBytes is the largest body that is accepted. It defaults to, and cannot exceed, 1 GiB.
+	MaxBodyBytes int64
+	// ByDomain names the queues in which a mail's group is its recipients' domain.
+	// A mail for several domains is split as it enters, atomically, and a
+	// [Mail.Key] applies within each domain.
+	ByDomain []string
+
+	// TrashAge (default: 3 days) and TrashBytes (default: 1 GiB) cap [TrashQueue].
+	// The trash is also emptied while the store is short of disk.
+	TrashAge   time.Duration
+	TrashBytes int64
+
+	// Bouncer composes the report that [ActionBounce] sends about a mail, or
+	// returns nil if its sender wants none. Without a Bouncer the action fails.
+	Bouncer func(ctx context.Context, e *Envelope, body io.Reader, reason string) (*Submission, error)
+
+	// Logger hears of trouble in the background. It defaults to [slog.Default].
+	Logger *slog.Logger
+	// OnEvent, OnCommit and OnPromote, if set, are called after each event is
+	// durable, after each write to the store, and after scheduled mail has become
+	// ready. They may be called concurrently, and should be quick.
+	OnEvent   func(Event)
+	OnCommit  func(took time.Duration, batches int)
+	OnPromote func(late time.Duration, mails int)
+}
+
+func (c Config) withDefaults() Config {
+	if c.MaxBodyBytes <= 0 || c.MaxBodyBytes > largestBody {
+		c.MaxBodyBytes = largestBody
+	}
+	c.TrashAge = cmp.Or(c.TrashAge, 72*time.Hour)
+	c.TrashBytes = cmp.Or(c.TrashBytes, 1<<30)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+// A Broker moves mail through the queues of one [Store]. It is safe for concurrent use.
+type Broker struct {
+	store       Store
+	config      Config
+	committer   committer
+	promoter    *scheduler.Loop
+	housekeeper *scheduler.Loop
+	ruleChanges sync.Mutex // orders the loading of rules, which reads the store
+
+	ctx     context.Context // ends with the broker
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	// mu guards what follows, and every queueState, Consumer and Lease. It is never
+	// held across a call of the store, whose news takes it.
+	mu         sync.Mutex
+	closing    bool
+	queues     map[string]*queueState
+	leases     map[ID]*Lease
+	policies   []Policy
+	limits     Limits
+	room       room // of all queues but the trash
+	rules      []Rule
+	throttles  map[string]*throttle // by the rule's setting
+	rulesStale bool
+}
+
+// Open starts a broker on store. The broker owns the store from here on, and
+// closes it, also when Open fails.
+func Open(store Store, config Config) (*Broker, error) {
+	b := &Broker{
+		store:  store,
+		config: config.withDefaults(),
+		queues: map[string]*queueState{},
+		leases: map[ID]*Lease{},
+	}
+	b.ctx, b.stop = context.WithCancel(context.Background())
+	b.committer.write = b.writeBatches
+	b.promoter = scheduler.NewLoop(b.watchedClock(), b.promote)
+	b.housekeeper = scheduler.NewLoop(store.Now, b.keepHouse)
+
+	err := b.SetPolicies(config.Policies, config.Limits)
+	if err == nil {
+		err = b.loadRules(b.ctx)
+	}
+	if err != nil {
+		b.stop()
+		return nil, errors.Join(err, store.Close())
+	}
+	store.Watch(b.hear)
+	b.workers.Go(func() { b.promoter.Run(b.ctx) })
+	b.workers.Go(func() { b.housekeeper.Run(b.ctx) })
+	return b, nil
+}
+
+// Close closes every consumer, which waits for its running handlers, and then
+// the store. Mail that is still leased is ready when the store is next opened.
+func (b *Broker) Close() error {
+	b.mu.Lock()
+	if b.closing {
+		b.mu.Unlock()
+		return nil
+	}
+	b.closing = true
+	var consumers []*Consumer
+	for _, q := range b.queues {
+		consumers = append(consumers, q.consumers...)
+	}
+	b.mu.Unlock()
+
+	var closers sync.WaitGroup
+	for _, c := range consumers {
+		closers.Go(c.close)
+	}
+	closers.Wait()
+
+	b.mu.Lock()
+	b.stop()
+	for _, l := range b.leases {
+		l.lapse.stop()
+	}
+	for _, t := range b.throttles {
+		t.alarm.stop()
+	}
+	b.mu.Unlock()
+	b.workers.Wait()
+	if err := b.store.Close(); err != nil {
+		return fmt.Errorf("closing the store: %w", err)
+	}
+	return nil
+}
+
+// Now reads the store's clock, which decides what is due.
+func (b *Broker) Now() time.Time { return b.store.Now() }
+
+// now is the present as envelopes record it.
+func (b *Broker) now() time.Time { return b.store.Now().Truncate(time.Millisecond) }
+
+// Health returns nil if the broker can accept mail, and else why not.
+func (b *Broker) Health() error {
+	if b.ctx.Err() != nil {
+		return ErrClosed
+	}
+	return b.store.Health()
+}
+
+// NextID returns an ID above that of every mail so far, and below that of every
+// mail to come. As [Filter.Before], it keeps later mail out of an action.
+func (b *Broker) NextID(ctx context.Context) (ID, error) { return b.store.NewID(ctx) }
+
+// hear is the store's watcher.
+func (b *Broker) hear(news News) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, n := range news.Queues {
+		b.queue(n.Queue).setCounts(n.Counts)
+	}
+	b.hearLanes(news.Lanes)
+	for _, id := range news.Pending {
+		if l := b.leases[id]; l != nil {
+			l.recall()
+		}
+	}
+	if news.Settings {
+		b.rulesStale = true
+		b.housekeeper.Wake(b.Now())
+	}
+	b.promoter.Wake(news.Due)
+	b.housekeeper.Wake(news.Expiry)
+}

@@ -1,0 +1,105 @@
+package mailqueue
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// A committer gathers the batches that are waiting into one write. It has no
+// goroutine: a caller that finds no write in progress makes it, so a lone
+// caller waits for nothing but its own sync.
+type committer struct {
+	write func([]*Batch)
+
+	mu      sync.Mutex
+	writing bool
+	next    *commitRound // gathers while a write is in progress
+}
+
+type commitRound struct {
+	batches []*Batch
+	turn    chan struct{} // closed when the write before has ended
+	done    chan struct{}
+}
+
+// commit returns when the batches are durable or have their Err. It takes no
+// context, because a caller must learn what became of its write.
+func (c *committer) commit(batches ...*Batch) {
+	c.mu.Lock()
+	switch round := c.next; {
+	case !c.writing:
+		c.writing = true
+		c.mu.Unlock()
+		c.writeAndPass(batches)
+	case round != nil:
+		round.batches = append(round.batches, batches...)
+		c.mu.Unlock()
+		<-round.done
+	default:
+		round = &commitRound{turn: make(chan struct{}), done: make(chan struct{})}
+		round.batches = append(round.batches, batches...)
+		c.next = round
+		c.mu.Unlock()
+		<-round.turn
+		c.mu.Lock()
+		c.next = nil
+		c.mu.Unlock()
+		c.writeAndPass(round.batches)
+		close(round.done)
+	}
+}
+
+func (c *committer) writeAndPass(batches []*Batch) {
+	c.write(batches)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.writing = c.next != nil; c.writing {
+		close(c.next.turn)
+	}
+}
+
+func (b *Broker) writeBatches(batches []*Batch) {
+	start := time.Now()
+	b.store.Commit(context.WithoutCancel(b.ctx), batches)
+	if b.config.OnCommit != nil {
+		b.config.OnCommit(time.Since(start), len(batches))
+	}
+}
+
+// commit writes the batches, and reports the events of those that were applied.
+func (b *Broker) commit(batches ...*Batch) {
+	if len(batches) == 0 {
+		return
+	}
+	b.committer.commit(batches...)
+	if b.config.OnEvent == nil {
+		return
+	}
+	for _, batch := range batches {
+		if batch.Err == nil {
+			b.report(batch)
+		}
+	}
+}
+
+func (b *Broker) commitOne(batch *Batch) error {
+	b.commit(batch)
+	return batch.Err
+}
+
+func (b *Broker) report(batch *Batch) {
+	for _, event := range batch.Events {
+		b.config.OnEvent(event)
+	}
+	for _, put := range batch.Puts {
+		if put.Repeats != 0 {
+			continue
+		}
+		for _, e := range put.Envelopes {
+			event := NewEvent(EventAccepted, e, b.now())
+			event.Origin, event.Due = e.Origin, e.Due
+			b.config.OnEvent(event)
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package mailqueue
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/heap"
+)
+
+// ConsumerOptions set up a [Consumer]. With the zero value it takes any mail,
+// one for each receive, and keeps it until it settles it or closes.
+type ConsumerOptions struct {
+	// Window is how many bytes of mail are leased ahead of the receives. 0 means
+	// no prefetch, which suits slow consumers; a negative window is unbounded.
+	// A mail counts as at least 256 bytes.
+	Window int64
+	// MaxUnsettled caps the mails that are prefetched or received, and not yet settled.
+	MaxUnsettled int
+	// Rate caps the mails received a second.
+	Rate float64
+	// LeaseTime is how long after a receive its lease lapses, unless it is
+	// extended. Such a lease outlives its consumer. With 0, leases end when the
+	// consumer closes.
+	LeaseTime time.Duration
+
+	// Only, if not empty, names the groups to take, and Skip those to leave.
+	// Mail that is left costs this consumer nothing, however much it is.
+	Only []string
+	Skip []string
+
+	// Route, if set, names the hop of each group. It is called under the broker's
+	// lock: it must be quick, and must not call the broker. A consumer with routes
+	// gets the mail of an ordered group one at a time.
+	Route func(group string) Hop
+}
+
+func (o *ConsumerOptions) validate() error {
+	switch {
+	case o.MaxUnsettled < 0:
+		return &InvalidError{"max_unsettled", "it cannot be negative"}
+	case o.Rate < 0 || math.IsNaN(o.Rate):
+		return &InvalidError{"rate", "it must be a number, and cannot be negative"}
+	case o.LeaseTime < 0:
+		return &InvalidError{"lease", "it cannot be negative"}
+	}
+	for _, group := range slices.Concat(o.Only, o.Skip) {
+		if err := validateName("group", group); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A Consumer takes mail from a queue. The consumers of a queue get mail in
+// turn. It is safe for concurrent use.
+type Consumer struct {
+	broker     *Broker
+	queue      *queueState
+	options    ConsumerOptions
+	only, skip map[string]bool
+	handling   sync.WaitGroup
+	closeOnce  sync.Once
+
+	rotation   *rotation // nil without routes
+	turn       uint64
+	credit     credit
+	paced      alarm
+	waiters    []*waiter
+	prefetched heap.Heap[*prefetch]
+	received   map[*Lease]struct{}
+	owned      map[*group]struct{}
+	handlers   int
+	closed     bool
+}
+
+// Consumer attaches a consumer to the queue. Close it when done.
+func (q *Queue) Consumer(options ConsumerOptions) (*Consumer, error) {
+	if err := cmp.Or(validateOpenQueue("queue", q.name), options.validate()); err != nil {
+		return nil, err
+	}
+	b := q.broker
+	c := &Consumer{
+		broker: b, options: options, only: setOf(options.Only), skip: setOf(options.Skip),
+		credit:   credit{window: options.Window, maxUnsettled: options.MaxUnsettled, pace: pace{interval: intervalOf(options.Rate)}},
+		received: map[*Lease]struct{}{},
+		owned:    map[*group]struct{}{},
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closing {
+		return nil, ErrClosed
+	}
+	state := b.queue(q.name)
+	c.queue, c.turn = state, state.nextTurn()
+	state.consumers = append(state.consumers, c)
+	if options.Route != nil {
+		c.rotation = newRotation(state, c)
+		state.rotations = append(state.rotations, c.rotation)
+		c.rotation.seatAll()
+	}
+	state.room.signal()
+	state.wakeIfWanted()
+	return c, nil
+}
+
+func setOf(names []string) map[string]bool {
+	if len(names) == 0 {
+		return nil
+	}
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}
+
+func (c *Consumer) takes(group string) bool {
+	return (c.only == nil || c.only[group]) && !c.skip[group]
+}
+
+func (c *Consumer) wantsMail() bool {
+	stored := c.queue.room.stored
+	return !c.closed && c.credit.allows(stored.bytes/max(stored.mails, 1))
+}
+
+// Close ends waiting receives and waits for running handlers, so a handler must
+// not call it. It returns prefetched mail to its place without penalty, and
+// releases received mail whose lease has no time limit.
+func (c *Consumer) Close() error {
+	c.close()
+	return nil
+}
+
+func (c *Consumer) close() {
+	c.closeOnce.Do(func() {
+		c.stopTaking()
+		c.handling.Wait()
+		if barrier := c.detach(); barrier != nil {
+			select {
+			case <-barrier:
+			case <-c.broker.ctx.Done():
+			}
+		}
+	})
+}
+
+func (c *Consumer) stopTaking() {
+	c.broker.mu.Lock()
+	defer c.broker.mu.Unlock()
+	c.closed = true
+	c.paced.stop()
+	for len(c.waiters) > 0 {
+		c.endWait(c.waiters[0], ErrClosed)
+	}
+	for c.prefetched.Len() > 0 {
+		c.prefetched.First().lease.recall()
+	}
+}
+
+// detach returns a channel that is closed once the consumer's mail is back, or nil if it has none.
+func (c *Consumer) detach() <-chan struct{} {
+	c.broker.mu.Lock()
+	defer c.broker.mu.Unlock()
+	q := c.queue
+	q.consumers = slices.DeleteFunc(q.consumers, func(other *Consumer) bool { return other == c })
+	if r := c.rotation; r != nil {
+		q.rotations = slices.DeleteFunc(q.rotations, func(other *rotation) bool { return other == r })
+		r.unseatAll()
+		for _, h := range r.hops {
+			h.stopAlarms()
+		}
+	}
+	outliving := 0
+	for l := range c.received {
+		if l.lapse.isSet() {
+			outliving++
+		} else {
+			q.giveBack(l, EventReleased)
+		}
+	}
+	var barrier chan struct{}
+	if c.credit.planned > 0 || c.credit.unsettled > outliving {
+		barrier = make(chan struct{})
+		q.barriers = append(q.barriers, barrier)
+	}
+	if q.running || barrier != nil {
+		q.wake()
+	}
+	return barrier
+}

@@ -1,0 +1,254 @@
+package mailqueue
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+)
+
+const (
+	// claimSize bounds one claim, so that no consumer waits long for another's.
+	claimSize = 256
+	// troublePause is the wait before background work tries a failing store again.
+	troublePause = time.Second
+)
+
+// A dispatcher is the goroutine that gives a queue's mail to its consumers. It
+// runs while the queue has consumers, or leases to give back. Each queue has
+// its own, so that none can starve another.
+type dispatcher struct {
+	running bool
+	wakeUp  chan struct{}
+	// unwanted are the leases that have lapsed, or that no consumer will settle.
+	unwanted []*settling
+	// barriers are closed once the unwanted leases have been given back.
+	barriers []chan struct{}
+}
+
+// A grant is a mail that the dispatcher means to claim for a consumer.
+type grant struct {
+	consumer *Consumer
+	lane     *lane
+	news     uint64 // of the lane, when the grant was made
+	hop      *hop
+	ordered  bool
+}
+
+// wake has the dispatcher look at the queue.
+func (q *queueState) wake() {
+	if b := q.broker; !q.running && b.ctx.Err() == nil {
+		q.running = true
+		b.workers.Go(q.dispatch)
+	}
+	select {
+	case q.wakeUp <- struct{}{}:
+	default:
+	}
+}
+
+// wakeIfWanted spares the dispatcher a round in which nothing could go.
+func (q *queueState) wakeIfWanted() {
+	if len(q.groups) > 0 && slices.ContainsFunc(q.consumers, (*Consumer).wantsMail) {
+		q.wake()
+	}
+}
+
+// giveBack has the dispatcher end a lease, and try until the store answers.
+func (q *queueState) giveBack(l *Lease, kind EventKind) {
+	if l.ended || l.leaving != nil {
+		return
+	}
+	l.leaving = make(chan struct{})
+	l.lapse.stop()
+	q.unwanted = append(q.unwanted, &settling{lease: l, kind: kind, Settlement: Settlement{Result: Deferred}})
+	q.wake()
+}
+
+func (q *queueState) dispatch() {
+	b := q.broker
+	for {
+		select {
+		case <-q.wakeUp:
+		case <-b.ctx.Done():
+			return
+		}
+		err := q.returnUnwanted()
+		if err == nil {
+			err = q.claimAndHandOut()
+		}
+		if err != nil {
+			q.pauseAfter(err)
+		}
+		if q.retire() {
+			return
+		}
+	}
+}
+
+func (q *queueState) retire() bool {
+	q.broker.mu.Lock()
+	defer q.broker.mu.Unlock()
+	q.running = len(q.consumers) > 0 || len(q.unwanted) > 0 || len(q.barriers) > 0
+	return !q.running
+}
+
+// pauseAfter tells immediate receives of a store's failure, and waits before the next try.
+func (q *queueState) pauseAfter(err error) {
+	b := q.broker
+	if b.ctx.Err() == nil {
+		b.config.Logger.Error("cannot hand out mail; trying again", "queue", q.name, "error", err)
+	}
+	b.mu.Lock()
+	for _, c := range q.consumers {
+		c.endImmediate(err)
+	}
+	b.mu.Unlock()
+	select {
+	case <-time.After(troublePause):
+	case <-b.ctx.Done():
+	}
+	b.mu.Lock()
+	q.wake()
+	b.mu.Unlock()
+}
+
+func (q *queueState) returnUnwanted() (err error) {
+	b := q.broker
+	b.mu.Lock()
+	unwanted, barriers := q.unwanted, q.barriers
+	q.unwanted, q.barriers = nil, nil
+	b.mu.Unlock()
+
+	for page := range slices.Chunk(unwanted, pageSize) {
+		b.settle(b.ctx, page)
+	}
+	for _, s := range unwanted {
+		if s.err != nil && !errors.Is(s.err, ErrLeaseLost) {
+			b.mu.Lock()
+			q.unwanted, err = append(q.unwanted, s), s.err
+			b.mu.Unlock()
+		}
+	}
+	for _, barrier := range barriers {
+		close(barrier)
+	}
+	return err
+}
+
+func (q *queueState) claimAndHandOut() error {
+	b := q.broker
+	b.mu.Lock()
+	grants := q.plan()
+	b.mu.Unlock()
+	if len(grants) == 0 {
+		return nil
+	}
+	claimed, err := b.store.Claim(b.ctx, q.name, wantsOf(grants))
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	byLane := map[Lane][]Claimed{}
+	for _, mail := range claimed {
+		lane := mail.Envelope.Lane()
+		byLane[lane] = append(byLane[lane], mail)
+	}
+	for _, g := range grants {
+		g.consumer.credit.planned--
+		if mails := byLane[g.lane.Lane]; len(mails) > 0 {
+			byLane[g.lane.Lane] = mails[1:]
+			g.consumer.accept(mails[0], g)
+		} else {
+			g.refund(err != nil)
+		}
+	}
+	for _, g := range grants {
+		g.consumer.serve()
+		g.lane.dropIfEmpty()
+	}
+	q.wakeIfWanted()
+	if slices.ContainsFunc(q.consumers, (*Consumer).hasImmediate) {
+		q.wake()
+	}
+	return err
+}
+
+// plan shares the ready mail among the consumers that have credit, one each in turn.
+func (q *queueState) plan() (grants []grant) {
+	if len(q.unwanted) > 0 {
+		return nil // they go first, back to the heads of their lanes
+	}
+	hungry := slices.Clone(q.consumers)
+	for len(hungry) > 0 && len(grants) < claimSize {
+		c := hungry[0]
+		hungry = hungry[1:]
+		if !c.wantsMail() {
+			continue
+		}
+		if l, h := c.next(); l != nil {
+			grants = append(grants, q.grant(c, l, h))
+			hungry = append(hungry, c)
+		}
+	}
+	if len(grants) < claimSize {
+		for _, c := range q.consumers {
+			if c.credit.planned == 0 {
+				c.endImmediate(ErrEmpty)
+			}
+		}
+	}
+	if len(grants) > 0 && len(q.consumers) > 1 {
+		slices.SortStableFunc(q.consumers, func(x, y *Consumer) int { return cmp.Compare(x.turn, y.turn) })
+	}
+	return grants
+}
+
+func (q *queueState) grant(c *Consumer, l *lane, h *hop) grant {
+	g := grant{consumer: c, lane: l, news: l.news, hop: h, ordered: q.policy.Ordered}
+	c.credit.planned++
+	l.ready--
+	l.turn = q.nextTurn()
+	c.turn = l.turn
+	if h != nil {
+		h.take()
+	}
+	if t := l.group.throttle; t != nil {
+		t.pace.take()
+	}
+	l.update()
+	if g.ordered {
+		l.group.hold(c)
+	}
+	return g
+}
+
+// refund undoes a grant that the store did not fill. Unless the store failed,
+// or has told of the lane since, the lane is empty.
+func (g grant) refund(failed bool) {
+	if l := g.lane; l.news == g.news {
+		if l.ready++; !failed {
+			l.ready = 0
+		}
+		l.update()
+	}
+	if g.hop != nil {
+		g.hop.free()
+	}
+	if g.ordered {
+		g.lane.group.letGo()
+	}
+}
+
+func wantsOf(grants []grant) []Want {
+	var wants []Want
+	index := map[*lane]int{}
+	for _, g := range grants {
+		i, seen := index[g.lane]
+		if !seen {
+			i, index[g.lane] = len(wants), len(wants)
+			wants = append(wants, Want{Lane: g.lane.Lane, Exclusive: g.ordered})
+		}
+		wants[i].Count++
+	}
+	return wants
+}

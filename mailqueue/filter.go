@@ -1,0 +1,141 @@
+package mailqueue
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Filter selects the mails that match all of its fields that are set. The zero
+// value matches all mail outside the trash.
+type Filter struct {
+	// IDs match any of these mails, and the parts of a plain ID.
+	IDs    []ID    `json:"ids,omitempty"`
+	Queue  string  `json:"queue,omitempty"`
+	States []State `json:"states,omitempty"`
+	Group  string  `json:"group,omitempty"`
+
+	// From and To are an address, or "@" and a domain, in any letter case. From
+	// may be "<>" for the null sender. To matches if any recipient does.
+	From string `json:"from,omitempty"`
+	To   string `json:"to,omitempty"`
+	// Domain is that of any recipient, in any letter case. "*.example.org" matches its subdomains.
+	Domain string `json:"domain,omitempty"`
+
+	User string `json:"user,omitempty"`
+	// Client is an IP address or a network, such as 192.0.2.0/24.
+	Client string `json:"client,omitempty"`
+	// Older matches mail enqueued at least this long ago.
+	Older time.Duration `json:"older,omitempty"`
+	// Error is part of the last error or of the Reason, in any letter case.
+	Error     string `json:"error,omitempty"`
+	Name      string `json:"name,omitempty"`
+	MessageID string `json:"message_id,omitempty"`
+
+	// After and Before bound the ID, and leave out the bound itself. With Queue,
+	// After resumes a listing without any state.
+	After  ID `json:"after,omitempty"`
+	Before ID `json:"before,omitempty"`
+
+	// Match, if set, is asked last.
+	Match func(*Envelope) bool `json:"-"`
+}
+
+// IsZero reports whether the filter sets nothing.
+func (f Filter) IsZero() bool {
+	noLists := len(f.IDs) == 0 && len(f.States) == 0
+	f.IDs, f.States = nil, nil
+	return noLists && reflect.ValueOf(f).IsZero()
+}
+
+// Validate returns an [*InvalidError] for a field that could only be a mistake.
+func (f Filter) Validate() error {
+	if f.Queue != "" {
+		if err := ValidateQueueName(f.Queue); err != nil {
+			return err
+		}
+	}
+	for _, state := range f.States {
+		if _, err := ParseState(string(state)); err != nil {
+			return err
+		}
+	}
+	if _, ok := parseNetwork(f.Client); f.Client != "" && !ok {
+		return &InvalidError{"client", fmt.Sprintf("%.60q is neither an IP address nor a network such as 192.0.2.0/24", f.Client)}
+	}
+	if strings.ContainsAny(strings.TrimPrefix(f.Domain, "*."), "*@ ") {
+		return &InvalidError{"domain", fmt.Sprintf("%.60q is not like example.org or *.example.org", f.Domain)}
+	}
+	if f.Older < 0 {
+		return &InvalidError{"older", "it cannot be negative"}
+	}
+	return nil
+}
+
+// Matches reports whether the filter selects e at the time now.
+func (f Filter) Matches(e *Envelope, now time.Time) bool {
+	return f.matchesPlace(e) && f.matchesParties(e) &&
+		(f.Older == 0 || now.Sub(e.Enqueued) >= f.Older) &&
+		(f.Name == "" || f.Name == e.Name) &&
+		(f.MessageID == "" || strings.Trim(f.MessageID, "<>") == e.MessageID) &&
+		(f.Error == "" || e.mentions(f.Error)) &&
+		(f.Match == nil || f.Match(e))
+}
+
+func (f *Filter) matchesPlace(e *Envelope) bool {
+	return (f.Queue == e.Queue || f.Queue == "" && e.Queue != TrashQueue) &&
+		e.ID > f.After && (f.Before == 0 || e.ID < f.Before) &&
+		(len(f.IDs) == 0 || slices.Contains(f.IDs, e.ID) || slices.Contains(f.IDs, NewID(e.ID.Sequence(), 0))) &&
+		(len(f.States) == 0 || slices.Contains(f.States, e.State)) &&
+		(f.Group == "" || f.Group == e.Group)
+}
+
+func (f *Filter) matchesParties(e *Envelope) bool {
+	return (f.From == "" || matchesAddress(f.From, e.Sender)) &&
+		(f.To == "" || slices.ContainsFunc(e.Recipients, func(r Recipient) bool { return matchesAddress(f.To, r.Address) })) &&
+		(f.Domain == "" || slices.ContainsFunc(e.Recipients, func(r Recipient) bool { return matchesDomain(f.Domain, Domain(r.Address)) })) &&
+		(f.User == "" || f.User == e.Origin.User) &&
+		(f.Client == "" || matchesClient(f.Client, e.Origin.Client))
+}
+
+func matchesAddress(pattern, address string) bool {
+	if pattern == "<>" {
+		return address == "" || address == pattern
+	}
+	if domain, ok := strings.CutPrefix(pattern, "@"); ok {
+		return domain != "" && matchesDomain(domain, Domain(address))
+	}
+	return strings.EqualFold(pattern, address)
+}
+
+func matchesDomain(pattern, domain string) bool {
+	pattern = strings.TrimSuffix(pattern, ".")
+	if suffix, ok := strings.CutPrefix(pattern, "*"); ok && len(domain) > len(suffix) {
+		pattern, domain = suffix, domain[len(domain)-len(suffix):]
+	}
+	return strings.EqualFold(pattern, domain)
+}
+
+func matchesClient(pattern, client string) bool {
+	network, _ := parseNetwork(pattern)
+	addr, err := netip.ParseAddr(client)
+	return err == nil && network.Contains(addr.Unmap().WithZone(""))
+}
+
+func parseNetwork(text string) (netip.Prefix, bool) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		addr = addr.Unmap()
+		return netip.PrefixFrom(addr, addr.BitLen()), true
+	}
+	network, err := netip.ParsePrefix(text)
+	return network, err == nil
+}
+
+func (e *Envelope) mentions(failure string) bool {
+	failure = strings.ToLower(failure)
+	in := func(text string) bool { return strings.Contains(strings.ToLower(text), failure) }
+	return in(e.LastAttempt.Error) || in(e.Reason) || slices.ContainsFunc(e.Recipients, func(r Recipient) bool { return in(r.Error) })
+}

@@ -1,0 +1,90 @@
+package mailqueue
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// ObstacleKind names what keeps a mail from going now. It is empty if nothing does.
+type ObstacleKind string
+
+// The obstacles, in the order in which [Broker.Obstacle] looks for them.
+const (
+	ObstacleHeld       ObstacleKind = "held"
+	ObstacleLeased     ObstacleKind = "leased"
+	ObstaclePaused     ObstacleKind = "paused"
+	ObstacleScheduled  ObstacleKind = "scheduled"
+	ObstacleNoConsumer ObstacleKind = "no-consumer"
+	ObstacleNoRoute    ObstacleKind = "no-route"
+	ObstacleBackOff    ObstacleKind = "backoff"
+	ObstacleOrdered    ObstacleKind = "ordered"
+	ObstacleThrottled  ObstacleKind = "throttled"
+	ObstacleCapped     ObstacleKind = "capped"
+)
+
+// An Obstacle is what keeps a mail from going now.
+type Obstacle struct {
+	Kind ObstacleKind `json:"kind"`
+	// Detail says it in a sentence. It may quote a remote server.
+	Detail string `json:"detail"`
+	Hop    string `json:"hop,omitempty"`
+	// Until is when it ends by itself, if that is known.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Obstacle explains why a mail, as [Broker.Get] or [Broker.Browse] gave it, waits.
+func (b *Broker) Obstacle(e *Envelope) Obstacle {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch pause := b.pauseOf(e.Queue, e.Group); {
+	case e.Queue == TrashQueue:
+		return Obstacle{Kind: ObstacleHeld, Detail: "it is in the trash (" + e.Reason + ")", Until: e.Expires}
+	case e.State == Held && e.Reason != "":
+		return Obstacle{Kind: ObstacleHeld, Detail: "it has been set aside (" + e.Reason + ")"}
+	case e.State == Held:
+		return Obstacle{Kind: ObstacleHeld, Detail: "an operator holds it"}
+	case e.State == Leased:
+		return Obstacle{Kind: ObstacleLeased, Detail: "an attempt is in progress"}
+	case pause != nil:
+		return Obstacle{Kind: ObstaclePaused, Detail: pause.Destination + " is paused", Until: pause.Until}
+	case e.State == Scheduled && e.Attempts > 0:
+		return Obstacle{Kind: ObstacleScheduled, Detail: "it waits for its next try", Until: e.Due}
+	case e.State == Scheduled:
+		return Obstacle{Kind: ObstacleScheduled, Detail: "it was enqueued with a delay", Until: e.Due}
+	}
+	return b.queue(e.Queue).obstacle(e)
+}
+
+// obstacle explains a ready mail.
+func (q *queueState) obstacle(e *Envelope) Obstacle {
+	b := q.broker
+	if !slices.ContainsFunc(q.consumers, func(c *Consumer) bool { return c.takes(e.Group) }) {
+		detail := "no consumer takes it from the queue " + q.name
+		if e.Reason != "" {
+			detail = "it was dead-lettered (" + e.Reason + "), and " + detail
+		}
+		return Obstacle{Kind: ObstacleNoConsumer, Detail: detail}
+	}
+	var route Hop
+	r, h, g, t := q.routerOf(e.Group), q.hopOf(e.Group), q.groups[e.Group], b.throttleOf(q.name, e.Group)
+	if r != nil {
+		route = r.route(e.Group)
+	}
+	o := Obstacle{Hop: route.Name, Detail: "it waits for its turn"}
+	switch {
+	case r != nil && route.Limit <= 0:
+		o.Kind, o.Detail = ObstacleNoRoute, "no route leads to "+e.Group
+	case h != nil && h.streak > 0:
+		o.Kind, o.Detail, o.Until = ObstacleBackOff, "its next hop is failing: "+h.failure.Error, h.nextProbe(b.now())
+	case e.Placement.Ordered && (g == nil || g.owner != nil):
+		o.Kind, o.Detail = ObstacleOrdered, "its group is in strict order, and an earlier mail is not settled"
+	case t != nil:
+		o.Kind, o.Detail, o.Until = ObstacleThrottled, fmt.Sprintf("%s is throttled to %g mails a second", t.rule.Destination, t.rule.Rate), t.rule.Until
+	case h != nil && h.paced.isSet():
+		o.Kind, o.Detail = ObstacleThrottled, fmt.Sprintf("its route allows %g mails a second", route.Rate)
+	case h != nil && h.inFlight >= h.limit:
+		o.Kind, o.Detail = ObstacleCapped, fmt.Sprintf("its next hop has %d mails in flight, which is its cap", h.inFlight)
+	}
+	return o
+}

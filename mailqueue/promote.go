@@ -1,0 +1,55 @@
+package mailqueue
+
+import (
+	"context"
+	"runtime"
+	"time"
+)
+
+// promoteSize keeps a promotion about as short as the commit that may wait for it.
+const promoteSize = 64
+
+// promote is the step of the scheduler's loop.
+func (b *Broker) promote(ctx context.Context) time.Time {
+	runtime.Gosched() // in a storm, mail that is ready goes first
+	promotion, err := b.store.Promote(ctx, promoteSize)
+	if err != nil {
+		return b.tryLater(ctx, "cannot promote scheduled mail", err)
+	}
+	if promotion.Count > 0 && b.config.OnPromote != nil {
+		b.config.OnPromote(b.Now().Sub(promotion.Earliest), promotion.Count)
+	}
+	return promotion.Next
+}
+
+func (b *Broker) tryLater(ctx context.Context, trouble string, err error) time.Time {
+	if ctx.Err() == nil {
+		b.config.Logger.Error(trouble+"; trying again", "error", err)
+	}
+	return b.Now().Add(troublePause)
+}
+
+// watchedClock returns the store's clock for the scheduler's loop, which reads it
+// every few seconds while mail is scheduled. After a step back, a retry would
+// wait for the length of the step as well, so the retries from before it are flushed.
+func (b *Broker) watchedClock() func() time.Time {
+	const noticeable = time.Minute
+	lastWall, lastMonotonic := b.Now().Round(0), time.Now()
+	return func() time.Time {
+		wall := b.Now().Round(0)
+		step := wall.Sub(lastWall) - time.Since(lastMonotonic)
+		lastWall, lastMonotonic = wall, time.Now()
+		if step < -noticeable {
+			b.workers.Go(func() { b.flushStranded(-step) })
+		}
+		return wall
+	}
+}
+
+func (b *Broker) flushStranded(step time.Duration) {
+	stranded := Filter{States: []State{Scheduled}, Match: func(e *Envelope) bool {
+		return e.Attempts > 0 && e.LastAttempt.Time.After(b.Now())
+	}}
+	progress, err := b.Apply(b.ctx, stranded, Action{Kind: ActionFlush}, nil)
+	b.config.Logger.Warn("the clock stepped back; flushed the retries from before", "step", step.Round(time.Second), "mails", progress.Done, "error", err)
+}

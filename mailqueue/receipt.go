@@ -1,0 +1,80 @@
+package mailqueue
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+	"strings"
+)
+
+// A receipt names a lease, and carries enough to judge it after the lease, or
+// the process that gave it, has ended.
+type receipt struct {
+	id       ID
+	lease    uint64
+	attempts int    // before this lease
+	queue    uint32 // a checksum of the name
+}
+
+func receiptOf(e *Envelope) receipt {
+	return receipt{id: e.ID, lease: e.Placement.Lease, attempts: e.Attempts, queue: crc32.ChecksumIEEE([]byte(e.Queue))}
+}
+
+// isFor reports whether the mail is still in the queue from which it was received.
+func (r receipt) isFor(e *Envelope) bool { return r.queue == receiptOf(e).queue }
+
+// outdatedBy reports whether another consumer has the mail, or has had it since.
+func (r receipt) outdatedBy(e *Envelope) bool {
+	if e.State == Leased {
+		return e.Placement.Lease != r.lease
+	}
+	return e.Attempts > r.attempts+1
+}
+
+// Receipt returns a string, safe in a URL, by which [Broker.Lease] finds this lease.
+func (l *Lease) Receipt() string {
+	r := l.receipt
+	text := make([]byte, 0, 48)
+	for _, field := range [...]uint64{uint64(r.id), r.lease, uint64(r.attempts), uint64(r.queue)} {
+		text = append(strconv.AppendUint(text, field, 36), '-')
+	}
+	return string(text[:len(text)-1])
+}
+
+func parseReceipt(text string) (receipt, error) {
+	var fields [4]uint64
+	rest := text + "-"
+	for i, bits := range [...]int{63, 64, 31, 32} {
+		var digits string
+		var err error
+		digits, rest, _ = strings.Cut(rest, "-")
+		if fields[i], err = strconv.ParseUint(digits, 36, bits); err != nil || i == len(fields)-1 && rest != "" {
+			return receipt{}, &InvalidError{"receipt", fmt.Sprintf("%.60q is not what a receive gave", text)}
+		}
+	}
+	return receipt{id: ID(fields[0]), lease: fields[1], attempts: int(fields[2]), queue: uint32(fields[3])}, nil
+}
+
+// Lease returns the lease that gave a receipt. If that lease has ended, or is
+// another process's, the result can still settle as [Lease] describes, but its
+// Envelope has only the ID.
+func (b *Broker) Lease(_ context.Context, receipt string) (*Lease, error) {
+	r, err := parseReceipt(receipt)
+	if err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if l := b.liveLease(r); l != nil {
+		return l, nil
+	}
+	return &Lease{Envelope: Envelope{ID: r.id}, broker: b, receipt: r, ended: true}, nil
+}
+
+func (b *Broker) liveLease(r receipt) *Lease {
+	if l := b.leases[r.id]; l != nil && l.receipt.lease == r.lease {
+		return l
+	}
+	return nil
+}

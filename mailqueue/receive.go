@@ -1,0 +1,232 @@
+package mailqueue
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"example.com/mailqueued/internal/heap"
+)
+
+// A waiter is a receive in progress.
+type waiter struct {
+	most      int
+	immediate bool
+	done      chan struct{}
+	leases    []*Lease
+	err       error
+}
+
+// A prefetch is a lease that waits for a receive. They come out by priority,
+// and then as they came in.
+type prefetch struct {
+	lease *Lease
+	place heap.Place
+}
+
+func (p *prefetch) Place() *heap.Place { return &p.place }
+
+func (p *prefetch) Before(other *prefetch) bool {
+	mine, theirs := p.lease.stored.Priority, other.lease.stored.Priority
+	return mine > theirs || mine == theirs && p.lease.order < other.lease.order
+}
+
+// Receive waits for a mail, until ctx ends or the consumer closes.
+func (c *Consumer) Receive(ctx context.Context) (*Lease, error) {
+	return only(c.receive(ctx, &waiter{most: 1}))
+}
+
+// TryReceive returns a mail that can go now, or [ErrEmpty].
+func (c *Consumer) TryReceive(ctx context.Context) (*Lease, error) {
+	return only(c.receive(ctx, &waiter{most: 1, immediate: true}))
+}
+
+// ReceiveBatch waits for a mail, and returns it with those that can go at the
+// same moment: at least one, and no more than most.
+func (c *Consumer) ReceiveBatch(ctx context.Context, most int) ([]*Lease, error) {
+	return c.receive(ctx, &waiter{most: min(max(most, 1), claimSize)})
+}
+
+func only(leases []*Lease, err error) (*Lease, error) {
+	if err != nil {
+		return nil, err
+	}
+	return leases[0], nil
+}
+
+func (c *Consumer) receive(ctx context.Context, w *waiter) ([]*Lease, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	mu := &c.broker.mu
+	mu.Lock()
+	if c.closed {
+		mu.Unlock()
+		return nil, ErrClosed
+	}
+	w.done = make(chan struct{})
+	c.waiters = append(c.waiters, w)
+	c.credit.asked += w.most
+	c.serve()
+	if w.immediate || len(c.queue.groups) > 0 && c.wantsMail() {
+		c.queue.wake()
+	}
+	mu.Unlock()
+
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+		mu.Lock()
+		c.endWait(w, ctx.Err()) // unless mail came at the same moment
+		mu.Unlock()
+	}
+	return w.leases, w.err
+}
+
+func (c *Consumer) endWait(w *waiter, err error) {
+	if i := slices.Index(c.waiters, w); i >= 0 {
+		c.waiters = slices.Delete(c.waiters, i, i+1)
+		c.credit.asked -= w.most
+		w.err = err
+		close(w.done)
+	}
+}
+
+func isImmediate(w *waiter) bool { return w.immediate }
+
+func (c *Consumer) hasImmediate() bool { return slices.ContainsFunc(c.waiters, isImmediate) }
+
+func (c *Consumer) endImmediate(err error) {
+	for c.hasImmediate() {
+		c.endWait(c.waiters[slices.IndexFunc(c.waiters, isImmediate)], err)
+	}
+}
+
+// accept takes a claimed mail into the prefetch, or gives it back if the credit
+// for it has gone: its receive has given up, or the mails were larger than guessed.
+func (c *Consumer) accept(mail Claimed, g grant) {
+	l := c.newLease(mail, g)
+	follows := l.group != nil && l.group.holds > 1
+	wanted := c.credit.asked > c.prefetched.Len() || !follows && c.credit.windowOpen(0)
+	if c.closed || !wanted || l.stored.Pending.Kind != "" {
+		c.queue.giveBack(l, "")
+		return
+	}
+	c.credit.prefetched += windowCost(l.stored.Size)
+	c.prefetched.Set(&l.prefetch, true)
+}
+
+// recall gives a lease back without penalty, if no receive has seen it.
+func (l *Lease) recall() bool {
+	if !l.prefetch.place.Inside() {
+		return false
+	}
+	l.leavePrefetch()
+	l.consumer.queue.giveBack(l, "")
+	return true
+}
+
+func (l *Lease) leavePrefetch() {
+	if c := l.consumer; l.prefetch.place.Inside() {
+		c.prefetched.Set(&l.prefetch, false)
+		c.credit.prefetched -= windowCost(l.stored.Size)
+	}
+}
+
+// serve gives prefetched mail to the waiting receives, at the consumer's pace.
+func (c *Consumer) serve() {
+	for len(c.waiters) > 0 {
+		w := c.waiters[0]
+		for len(w.leases) < w.most && c.prefetched.Len() > 0 && c.credit.pace.wait() == 0 {
+			l := c.prefetched.First().lease
+			if !l.stored.Expires.IsZero() && l.stored.expired(c.broker.Now()) {
+				l.recall() // which dead-letters it
+				continue
+			}
+			c.handOver(l)
+			w.leases = append(w.leases, l)
+		}
+		if len(w.leases) == 0 {
+			break
+		}
+		c.endWait(w, nil)
+	}
+	if wait := c.credit.pace.wait(); wait > 0 && !c.closed && !c.paced.isSet() {
+		c.paced.set(&c.broker.mu, wait, func() {
+			c.serve()
+			c.queue.wakeIfWanted()
+		})
+	}
+}
+
+func (c *Consumer) handOver(l *Lease) {
+	l.leavePrefetch()
+	l.order = c.queue.nextTurn()
+	c.received[l] = struct{}{}
+	c.credit.pace.take()
+	if c.options.LeaseTime > 0 {
+		l.lapseAfter(c.options.LeaseTime)
+	}
+}
+
+// Handle calls handler for each mail, on up to concurrency goroutines, and on
+// one at a time for an ordered group. Unless the handler has settled the mail,
+// a nil result acks it, and an error releases it to be offered again at once.
+//
+// Handle returns when its handlers have: with ctx's error after ctx ends, which
+// the handlers see too, and with nil after [Consumer.Close], which lets them finish.
+func (c *Consumer) Handle(ctx context.Context, concurrency int, handler func(context.Context, *Lease) error) error {
+	if concurrency < 1 {
+		return &InvalidError{"concurrency", "it must be at least 1"}
+	}
+	mu := &c.broker.mu
+	mu.Lock()
+	if c.closed {
+		mu.Unlock()
+		return ErrClosed
+	}
+	c.handlers++
+	c.handling.Add(1)
+	mu.Unlock()
+	defer c.handling.Done()
+
+	var workers sync.WaitGroup
+	for range concurrency {
+		workers.Go(func() {
+			for {
+				l, err := c.Receive(ctx)
+				if err != nil {
+					return
+				}
+				c.conclude(ctx, l, handler(ctx, l))
+			}
+		})
+	}
+	workers.Wait()
+	mu.Lock()
+	c.handlers--
+	mu.Unlock()
+	return ctx.Err()
+}
+
+// conclude settles a mail whose handler has not.
+func (c *Consumer) conclude(ctx context.Context, l *Lease, failure error) {
+	b := c.broker
+	b.mu.Lock()
+	settled := l.settled
+	b.mu.Unlock()
+	if settled {
+		return
+	}
+	s := &settling{lease: l, kind: EventAttempted, Settlement: Settlement{Result: Delivered}}
+	if failure != nil {
+		s.kind, s.Settlement = EventReleased, Settlement{Result: Deferred, Reason: failure.Error()}
+	}
+	if b.settle(context.WithoutCancel(ctx), []*settling{s}); s.err != nil && !errors.Is(s.err, ErrLeaseLost) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		c.queue.unwanted = append(c.queue.unwanted, s) // the dispatcher keeps trying
+		c.queue.wake()
+	}
+}

@@ -1,0 +1,193 @@
+package mailqueue
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// RuleKind names what a [Rule] does.
+type RuleKind string
+
+// The kinds of rule.
+const (
+	// RulePause keeps a destination's mail from consumers. It uses up no attempts.
+	RulePause RuleKind = "pause"
+	// RuleThrottle spaces a destination's mail to Rate. The groups that one rule
+	// covers share the rate; of several rules, the slowest applies.
+	RuleThrottle RuleKind = "throttle"
+	// RuleHold holds the mail that matches Filter as it is enqueued.
+	RuleHold RuleKind = "hold"
+)
+
+// A Rule is an operator's standing order. It is stored, so it survives a restart.
+// Kind, Queue, Destination and Filter identify it.
+type Rule struct {
+	Kind RuleKind `json:"kind"`
+	// Queue is empty for all queues.
+	Queue string `json:"queue,omitempty"`
+	// Destination is a group, in any letter case; "*.example.org" for those that
+	// end so; or "*" for all.
+	Destination string `json:"destination,omitempty"`
+	// Rate is in mails a second.
+	Rate   float64 `json:"rate,omitempty"`
+	Filter Filter  `json:"filter,omitzero"`
+	// Until is when the rule ends by itself, or zero.
+	Until time.Time `json:"until,omitzero"`
+}
+
+const ruleSetting = "rule/"
+
+// Covers reports whether a pause or a throttle applies to a group.
+func (r Rule) Covers(queue, group string) bool {
+	return r.Kind != RuleHold && (r.Queue == "" || r.Queue == queue) && (r.Destination == "*" || matchesDomain(r.Destination, group))
+}
+
+func (r Rule) validate() error {
+	if r.Queue != "" {
+		if err := validateOpenQueue("queue", r.Queue); err != nil {
+			return err
+		}
+	}
+	switch {
+	case r.Kind == RuleHold && r.Filter.Match != nil:
+		return &InvalidError{"filter", "a rule cannot store a Match function"}
+	case r.Kind == RuleHold:
+		return r.Filter.Validate()
+	case r.Kind != RulePause && r.Kind != RuleThrottle:
+		return &InvalidError{"kind", fmt.Sprintf("%.40q is not one of pause, throttle and hold", r.Kind)}
+	case r.Destination == "" || r.Destination != "*" && strings.Contains(strings.TrimPrefix(r.Destination, "*."), "*"):
+		return &InvalidError{"destination", fmt.Sprintf("%.60q is not like example.org, *.example.org or *", r.Destination)}
+	case r.Kind == RuleThrottle && (r.Rate <= 0 || math.IsNaN(r.Rate) || math.IsInf(r.Rate, 0)):
+		return &InvalidError{"rate", "it must be a number above zero"}
+	}
+	return validateName("destination", r.Destination)
+}
+
+// setting returns the name under which the rule is stored.
+func (r Rule) setting() string {
+	identity, _ := json.Marshal(Rule{Kind: r.Kind, Queue: r.Queue, Destination: strings.ToLower(r.Destination), Filter: r.Filter}) // it has no field that can fail
+	return fmt.Sprintf("%s%x", ruleSetting, sha256.Sum256(identity))
+}
+
+// SetRule stores a rule, in place of one with the same identity. It takes effect at once.
+func (b *Broker) SetRule(ctx context.Context, rule Rule) error {
+	const largest = 64 << 10
+	if err := rule.validate(); err != nil {
+		return err
+	}
+	if !rule.Until.IsZero() {
+		rule.Until = roundUp(rule.Until)
+	}
+	value, err := json.Marshal(rule)
+	if err != nil || len(value) > largest {
+		return &InvalidError{"rule", "it cannot be stored in 64 KiB of JSON"}
+	}
+	return b.storeRules(ctx, map[string][]byte{rule.setting(): value})
+}
+
+// RemoveRule removes the rule with the same identity, or returns [ErrNotFound].
+// Mail that a rule has held stays held.
+func (b *Broker) RemoveRule(ctx context.Context, rule Rule) error {
+	name := rule.setting()
+	if !slices.ContainsFunc(b.Rules(), func(r Rule) bool { return r.setting() == name }) {
+		return fmt.Errorf("%s rule: %w", rule.Kind, ErrNotFound)
+	}
+	return b.storeRules(ctx, map[string][]byte{name: nil})
+}
+
+// Rules returns the rules that are in force.
+func (b *Broker) Rules() []Rule {
+	now := b.Now()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(b.rules), func(r Rule) bool { return r.ended(now) })
+}
+
+func (r Rule) ended(now time.Time) bool { return !r.Until.IsZero() && !r.Until.After(now) }
+
+func (b *Broker) storeRules(ctx context.Context, settings map[string][]byte) error {
+	if err := b.commitOne(&Batch{Settings: settings}); err != nil {
+		return fmt.Errorf("storing a rule: %w", err)
+	}
+	return b.loadRules(context.WithoutCancel(ctx))
+}
+
+// loadRules puts the stored rules into force.
+func (b *Broker) loadRules(ctx context.Context) error {
+	b.ruleChanges.Lock()
+	defer b.ruleChanges.Unlock()
+	settings, err := b.store.Settings(ctx)
+	if err != nil {
+		return fmt.Errorf("reading the rules: %w", err)
+	}
+	var rules []Rule
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if !strings.HasPrefix(name, ruleSetting) {
+			continue
+		}
+		var rule Rule
+		if err := json.Unmarshal(settings[name], &rule); err != nil {
+			return fmt.Errorf("reading the setting %s: %w", name, err)
+		}
+		rules = append(rules, rule)
+		b.housekeeper.Wake(rule.Until)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.enforce(rules)
+	return nil
+}
+
+// tendRules takes up other processes' changes and removes the rules that have
+// ended. It returns when the next one does.
+func (b *Broker) tendRules(ctx context.Context) (next time.Time, err error) {
+	now := b.Now()
+	ended := map[string][]byte{}
+	b.mu.Lock()
+	stale := b.rulesStale
+	b.rulesStale = false
+	for _, rule := range b.rules {
+		if rule.ended(now) {
+			ended[rule.setting()] = nil
+		} else {
+			next = earliest(next, rule.Until)
+		}
+	}
+	b.mu.Unlock()
+	switch {
+	case stale: // first, since another process may have renewed what has ended here
+		err = b.loadRules(ctx)
+	case len(ended) > 0:
+		err = b.storeRules(ctx, ended)
+	}
+	if err != nil {
+		b.mu.Lock()
+		b.rulesStale = true
+		b.mu.Unlock()
+	}
+	return next, err
+}
+
+// catch holds the new mails that a rule matches.
+func (b *Broker) catch(envelopes []*Envelope, now time.Time) {
+	b.mu.Lock()
+	rules := b.rules
+	b.mu.Unlock()
+	for _, rule := range rules {
+		if rule.Kind != RuleHold || rule.ended(now) {
+			continue
+		}
+		for _, e := range envelopes {
+			if (rule.Queue == "" || rule.Queue == e.Queue) && rule.Filter.Matches(e, now) {
+				e.State = Held
+			}
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package spool
+
+import (
+	"slices"
+
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/record"
+)
+
+// counters are the durable record of one group, rewritten in each write that
+// moves its mail. They are all that opening a spool has to read.
+type counters struct {
+	lanes     []laneCount
+	scheduled int64
+	held      int64
+	bytes     int64
+	blocking  int64
+	expiring  int64 // entries by expiry
+	aged      int64 // entries by age
+	dueFloor  int64 // no mail is due before it
+	lastError string
+}
+
+// lastErrorBytes keeps the counters within one piece, even with all 38 lanes.
+const lastErrorBytes = 256
+
+type laneKey struct {
+	priority int8
+	promoted bool
+}
+
+func laneKeyOf(lane mailqueue.Lane) laneKey { return laneKey{int8(lane.Priority), lane.Promoted} }
+
+func (k laneKey) in(group string) mailqueue.Lane {
+	return mailqueue.Lane{Group: group, Priority: int(k.priority), Promoted: k.promoted}
+}
+
+type laneCount struct {
+	laneKey
+	mails int64 // ready or leased
+	floor int64 // no position is below it
+}
+
+// count adds a mail to the counters, with sign 1, or takes it away, with -1.
+func (c *counters) count(e *mailqueue.Envelope, sign int64) {
+	c.bytes += sign * e.Size
+	switch e.State {
+	case mailqueue.Held:
+		c.held += sign
+	case mailqueue.Scheduled:
+		if due, _ := byDue.entry(e); sign > 0 && (c.scheduled == 0 || due.rank < c.dueFloor) {
+			c.dueFloor = due.rank
+		}
+		c.scheduled += sign
+	case mailqueue.Ready, mailqueue.Leased:
+		c.countInLane(laneKeyOf(e.Lane()), e.Placement.Position, sign)
+	}
+	if blocksGroup(e) {
+		c.blocking += sign
+	}
+	if _, ok := byExpiry.entry(e); ok {
+		c.expiring += sign
+	}
+	if _, ok := byAge.entry(e); ok {
+		c.aged += sign
+	}
+}
+
+func (c *counters) countInLane(k laneKey, position, sign int64) {
+	i := slices.IndexFunc(c.lanes, func(l laneCount) bool { return l.laneKey == k })
+	if i < 0 {
+		i, c.lanes = len(c.lanes), append(c.lanes, laneCount{laneKey: k, floor: position})
+	}
+	l := &c.lanes[i]
+	l.floor = min(l.floor, position)
+	if l.mails += sign; l.mails <= 0 {
+		c.lanes = slices.Delete(c.lanes, i, i+1)
+	}
+}
+
+// totals counts leased mail as ready.
+func (c *counters) totals() mailqueue.Counts {
+	counts := mailqueue.Counts{Scheduled: c.scheduled, Held: c.held, Bytes: c.bytes}
+	for _, l := range c.lanes {
+		counts.Ready += l.mails
+	}
+	return counts
+}
+
+func (c *counters) isEmpty() bool { return c.totals().Size() <= 0 }
+
+func (c *counters) appendTo(data []byte) []byte {
+	w := record.Writer(data)
+	for _, n := range []int64{c.scheduled, c.held, c.bytes, c.blocking, c.expiring, c.aged, c.dueFloor} {
+		w.Int(n)
+	}
+	w.Text(c.lastError)
+	w.Uint(uint64(len(c.lanes)))
+	for _, l := range c.lanes {
+		w.Int(int64(l.priority))
+		w.Flags(l.promoted)
+		w.Int(l.mails)
+		w.Int(l.floor)
+	}
+	return w
+}
+
+func decodeCounters(data []byte) (c counters, err error) {
+	r := record.NewReader(data)
+	for _, n := range []*int64{&c.scheduled, &c.held, &c.bytes, &c.blocking, &c.expiring, &c.aged, &c.dueFloor} {
+		*n = r.Int()
+	}
+	r.Text(&c.lastError)
+	for range r.Len() {
+		l := laneCount{laneKey: laneKey{priority: int8(r.Int())}}
+		r.Flags(&l.promoted)
+		l.mails, l.floor = r.Int(), r.Int()
+		c.lanes = append(c.lanes, l)
+	}
+	return c, r.Err()
+}
+
+// meta is the durable record of the whole spool, rewritten in each write.
+type meta struct {
+	sequence     uint64
+	position     int64
+	historyBytes int64
+	historyStart uint64 // the sequence at which the history starts
+}
+
+func (m meta) appendTo(data []byte) []byte {
+	w := record.Writer(data)
+	w.Uint(m.sequence)
+	w.Int(m.position)
+	w.Int(m.historyBytes)
+	w.Uint(m.historyStart)
+	return w
+}
+
+func decodeMeta(data []byte) (meta, error) {
+	r := record.NewReader(data)
+	return meta{sequence: r.Uint(), position: r.Int(), historyBytes: r.Int(), historyStart: r.Uint()}, r.Err()
+}

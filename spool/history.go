@@ -1,0 +1,93 @@
+package spool
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/record"
+)
+
+// The history is a log without indexes: each write appends one document, with
+// its time and its events. That costs a mail next to nothing, and a search reads
+// no more than Options.HistoryBytes.
+
+const historyTimeSize = 8
+
+func (w *write) record(event *mailqueue.Event) {
+	if w.history == nil {
+		w.history = binary.BigEndian.AppendUint64(newDocument(pieceSize), uint64(w.now.UnixMilli()))
+	}
+	w.history = record.AppendEvent(w.history, event)
+}
+
+func (w *write) storeHistory() {
+	if w.history != nil {
+		w.setDocument(sequenceKey(keyHistory, w.store.sequence.Add(1)), w.history, 0)
+		w.meta.historyBytes += int64(len(w.history))
+	}
+}
+
+// historyIn returns the time and the events of a document. A damaged one counts as old and empty.
+func historyIn(d *document) (time.Time, []byte) {
+	data, err := d.content()
+	if err != nil || len(data) < historyTimeSize {
+		return time.Time{}, nil
+	}
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(data))), data[historyTimeSize:]
+}
+
+// History implements [mailqueue.Store].
+func (s *Store) History(ctx context.Context, query mailqueue.HistoryQuery) (events []mailqueue.Event, err error) {
+	var start uint64
+	if query.MessageID == "" && query.Address == "" {
+		start = query.ID.Sequence() // nothing happens to a mail before it has its ID
+	}
+	oldest := s.Now().Add(-s.options.HistoryAge)
+	err = s.view(func(r reader) error {
+		s.mu.Lock()
+		start = max(start, s.meta.historyStart)
+		s.mu.Unlock()
+		for d := range r.documents([]byte{keyHistory}, sequenceKey(keyHistory, start)) {
+			if written, data := historyIn(d); written.After(oldest) {
+				if events, err = record.FindEvents(events, data, query); err != nil {
+					return err
+				}
+			}
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return events, err
+}
+
+// trimHistory removes a page of the history that is too old, or that takes it
+// beyond nine tenths of its size, and reports whether more may follow.
+func (s *Store) trimHistory() (more bool, err error) {
+	const mostPieces = 1024
+	err = s.write(func(w *write) {
+		oldest, room := w.now.Add(-s.options.HistoryAge), s.options.HistoryBytes/10*9
+		var expired []document
+		pieces := 0
+		for d := range w.documents([]byte{keyHistory}, sequenceKey(keyHistory, w.meta.historyStart)) {
+			if written, _ := historyIn(d); written.After(oldest) && w.meta.historyBytes <= room {
+				break
+			}
+			expired = append(expired, document{key: slices.Clone(d.key), pieces: d.pieces})
+			w.meta.historyBytes -= int64(len(d.raw))
+			w.meta.historyStart = binary.BigEndian.Uint64(d.key[1:]) + 1
+			if pieces += d.pieces; pieces >= mostPieces {
+				more = true
+				break
+			}
+		}
+		for _, d := range expired {
+			w.deleteDocument(d.key, d.pieces)
+		}
+	})
+	return more, err
+}

@@ -1,0 +1,84 @@
+package record
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+// AppendEvent appends an event behind its length. What a query looks at comes
+// first, so that a search decodes only the events that it finds.
+func AppendEvent(data []byte, e *mailqueue.Event) []byte {
+	start := len(data)
+	w := Writer(data)
+	w.Uint(uint64(e.ID))
+	w.Text(e.MessageID, e.Sender)
+	w.Uint(uint64(len(e.Outcomes)))
+	for _, o := range e.Outcomes {
+		w.Text(o.Address, string(o.Result), o.Reply)
+	}
+	w.Time(e.Time, e.Enqueued, e.Due)
+	w.Int(e.Size)
+	w.Int(int64(e.Attempt))
+	w.Text(string(e.Kind), e.Queue, e.Host, e.Stage, e.Reason)
+
+	var length [binary.MaxVarintLen64]byte
+	return slices.Insert(w, start, binary.AppendUvarint(length[:0], uint64(len(w)-start))...)
+}
+
+// FindEvents appends to found those that match among the events that
+// [AppendEvent] wrote into data, and keeps the last query.Limit of the result.
+func FindEvents(found []mailqueue.Event, data []byte, query mailqueue.HistoryQuery) ([]mailqueue.Event, error) {
+	address := []byte(query.Address)
+	events := Reader{rest: data}
+	for len(events.rest) > 0 {
+		encoded := events.bytes()
+		if !matches(encoded, query, address) {
+			continue
+		}
+		event, err := decodeEvent(encoded)
+		if err != nil {
+			return found, err
+		}
+		if found = append(found, event); query.Limit > 0 && len(found) > query.Limit {
+			found = found[1:]
+		}
+	}
+	return found, events.Err()
+}
+
+func matches(encoded []byte, query mailqueue.HistoryQuery, address []byte) bool {
+	r := Reader{rest: encoded}
+	id, messageID, sender := mailqueue.ID(r.Uint()), r.bytes(), r.bytes()
+	if query.ID != 0 && query.ID.Covers(id) || query.MessageID != "" && string(messageID) == query.MessageID {
+		return true
+	}
+	if len(address) == 0 {
+		return false
+	}
+	found := bytes.EqualFold(sender, address)
+	for n := r.Len(); n > 0 && !found; n-- {
+		found = bytes.EqualFold(r.bytes(), address)
+		_, _ = r.bytes(), r.bytes()
+	}
+	return found
+}
+
+func decodeEvent(encoded []byte) (mailqueue.Event, error) {
+	r := NewReader(encoded)
+	e := mailqueue.Event{ID: mailqueue.ID(r.Uint())}
+	r.Text(&e.MessageID, &e.Sender)
+	if n := r.Len(); n > 0 {
+		e.Outcomes = make([]mailqueue.Outcome, n)
+	}
+	for i := range e.Outcomes {
+		o := &e.Outcomes[i]
+		r.Text(&o.Address, (*string)(&o.Result), &o.Reply)
+	}
+	r.Time(&e.Time, &e.Enqueued, &e.Due)
+	e.Size, e.Attempt = r.Int(), int(r.Int())
+	r.Text((*string)(&e.Kind), &e.Queue, &e.Host, &e.Stage, &e.Reason)
+	return e, r.Err()
+}

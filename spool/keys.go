@@ -1,0 +1,85 @@
+package spool
+
+import (
+	"cmp"
+	"encoding/binary"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+// The first byte of a key says what it holds. Names end with a NUL, and numbers
+// are big-endian. An entry is a rank and an ID, and has no value.
+const (
+	keyAge         = 'a' // queue, group, entry by enqueue time
+	keyBody        = 'b' // sequence, chunk number → the chunk and its checksum
+	keyDue         = 'd' // queue, group, entry by due time: the scheduler index
+	keyEnvelope    = 'e' // queue, ID, piece → envelope
+	keyGroup       = 'g' // queue, group → counters
+	keyHistory     = 'h' // sequence, piece → the events of one write
+	keyIdempotency = 'i' // queue, key → ID, end of its window
+	keyLastValue   = 'k' // queue, key → ID
+	keyMeta        = 'm' // → meta
+	keyReferences  = 'n' // sequence → references to a shared body, last part number
+	keyQueue       = 'q' // queue
+	keyReady       = 'r' // queue, group, lane, priority, entry by position: the ready index
+	keySetting     = 's' // name, piece → value
+	keyUpload      = 'u' // sequence → chunks stored of a body that has no envelope yet
+	keyExpiry      = 'x' // queue, entry by expiry time
+)
+
+// key starts a key, with room for the longest ending and Badger's timestamp.
+func key(kind byte, names ...string) []byte {
+	size := 1 + 2 + entrySize + 8
+	for _, name := range names {
+		size += len(name) + 1
+	}
+	k := append(make([]byte, 0, size), kind)
+	for _, name := range names {
+		k = append(append(k, name...), 0)
+	}
+	return k
+}
+
+func sequenceKey(kind byte, sequence uint64) []byte {
+	return binary.BigEndian.AppendUint64(key(kind), sequence)
+}
+
+func chunkKey(sequence uint64, n int) []byte {
+	return binary.BigEndian.AppendUint32(sequenceKey(keyBody, sequence), uint32(n))
+}
+
+func envelopeKey(queue string, id mailqueue.ID) []byte {
+	return binary.BigEndian.AppendUint64(key(keyEnvelope, queue), uint64(id))
+}
+
+func readyPrefix(queue string, lane mailqueue.Lane) []byte {
+	var promoted byte
+	if lane.Promoted {
+		promoted = 1
+	}
+	return append(key(keyReady, queue, lane.Group), promoted, byte(mailqueue.MaxPriority-lane.Priority))
+}
+
+// An entry is a mail's place in an index.
+type entry struct {
+	rank int64 // not negative
+	id   mailqueue.ID
+}
+
+const entrySize = 16
+
+func (e entry) compare(other entry) int {
+	return cmp.Or(cmp.Compare(e.rank, other.rank), cmp.Compare(e.id, other.id))
+}
+
+func (e entry) successor() entry { return entry{e.rank, e.id + 1} }
+
+func (e entry) appendTo(prefix []byte) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(prefix, uint64(e.rank)), uint64(e.id))
+}
+
+// entryOf reads the end of an index key.
+func entryOf(k []byte) entry {
+	k = k[len(k)-entrySize:]
+	return entry{int64(binary.BigEndian.Uint64(k)), mailqueue.ID(binary.BigEndian.Uint64(k[8:]))}
+}

@@ -1,0 +1,82 @@
+package spool
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/record"
+)
+
+// Promote implements [mailqueue.Store]. The scheduler index is kept by group, so
+// the groups with due mail take turns: one's storm does not make another's mail late.
+func (s *Store) Promote(ctx context.Context, limit int) (promotion mailqueue.Promotion, err error) {
+	var earliest int64
+	err = s.write(func(w *write) {
+		now := w.now.UnixMilli()
+		groups, due := s.dueEntries(w.reader, now, limit)
+		w.then = func() {
+			for _, g := range groups {
+				s.schedule(g, max(g.due.low(), now))
+			}
+			promotion.Next = record.FromMillis(s.nextWake())
+		}
+		for _, d := range due {
+			if w.promote(d) {
+				if promotion.Count++; earliest == 0 || d.rank < earliest {
+					earliest = d.rank
+				}
+			}
+		}
+	})
+	if errors.Is(err, badger.ErrTxnTooBig) && limit > 1 {
+		return s.Promote(ctx, limit/2)
+	} else if err != nil {
+		return mailqueue.Promotion{}, err
+	}
+	promotion.Earliest = record.FromMillis(earliest)
+	return promotion, nil
+}
+
+type dueEntry struct {
+	entry
+	span span
+}
+
+// dueEntries takes the groups whose turn it is out of the heap, and returns them with their shares of the limit.
+func (s *Store) dueEntries(r reader, now int64, limit int) (groups []*group, due []dueEntry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for g := s.due.First(); g != nil && g.wakeAt <= now && len(groups) < limit; g = s.due.First() {
+		groups = append(groups, s.due.Pop())
+	}
+	for _, g := range groups {
+		sp, share := g.span(byDue, laneKey{}), limit/len(groups)
+		for i := 0; ; i++ {
+			// Reading one beyond the share shows when the group is next due.
+			entries := s.first(r, sp, i+1, min(share, mostOther))
+			if len(entries) <= i || entries[i].rank > now || i == share {
+				break
+			}
+			due = append(due, dueEntry{entries[i], sp})
+		}
+	}
+	slices.SortFunc(due, func(a, b dueEntry) int { return a.compare(b.entry) })
+	return groups, due
+}
+
+func (w *write) promote(d dueEntry) bool {
+	s := w.store
+	s.mu.Lock()
+	mail, _, ok := s.follow(w.reader, d.span, d.entry)
+	s.mu.Unlock()
+	if ok {
+		e := new(*mail.Envelope)
+		e.State, e.Placement.Promoted = mailqueue.Ready, !e.Placement.Ordered
+		w.move(mail, e, nil)
+	}
+	return ok
+}

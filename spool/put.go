@@ -1,0 +1,125 @@
+package spool
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/record"
+)
+
+// admitPut finds out whether a put repeats an earlier one, and whether it has room.
+func (w *write) admitPut(put *mailqueue.Put) (err error) {
+	if put.Repeats, err = w.earlierPut(put); err != nil || put.Repeats != 0 {
+		return err
+	}
+	if put.Room == mailqueue.RoomForNone {
+		return mailqueue.ErrFull
+	}
+	for _, e := range put.Envelopes {
+		if w.waitingWithKey(e).Envelope == nil && put.Room == mailqueue.RoomForReplacement {
+			return mailqueue.ErrFull
+		}
+	}
+	return nil
+}
+
+func (w *write) put(put *mailqueue.Put) {
+	sequence := put.Last.ID.Sequence()
+	if put.Repeats != 0 {
+		w.discardUpload(sequence)
+		return
+	}
+	body := w.setChunk(put.Last)
+	if put.Last.N > 0 {
+		body = nil
+		w.setUpload(sequence, 0)
+	}
+	shared := len(put.Envelopes) > 1
+	if shared {
+		w.setReferences(sequence, references{count: len(put.Envelopes), lastPart: len(put.Envelopes)})
+	}
+	for _, e := range put.Envelopes {
+		e.Placement.Shared = shared
+		if e.Key != "" {
+			w.takeKey(e)
+		}
+		w.move(stored{}, e, body)
+	}
+	if put.IdempotencyKey != "" {
+		w.remember(put)
+	}
+}
+
+func idempotencyKey(put *mailqueue.Put) []byte {
+	return key(keyIdempotency, put.Envelopes[0].Queue, put.IdempotencyKey)
+}
+
+func (w *write) earlierPut(put *mailqueue.Put) (mailqueue.ID, error) {
+	if put.IdempotencyKey == "" {
+		return 0, nil
+	}
+	value, err := w.value(idempotencyKey(put))
+	if errors.Is(err, mailqueue.ErrNotFound) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	r := record.NewReader(value)
+	if id, until := mailqueue.ID(r.Uint()), r.Int(); r.Err() == nil && until > w.now.UnixMilli() {
+		return id, nil
+	}
+	return 0, nil
+}
+
+// remember stores an idempotency key. Compaction drops it after its window, so nothing has to delete it.
+func (w *write) remember(put *mailqueue.Put) {
+	var value record.Writer
+	value.Uint(uint64(put.Last.ID))
+	value.Time(put.IdempotentUntil)
+	entry := badger.NewEntry(idempotencyKey(put), value)
+	entry.ExpiresAt = uint64(time.Now().Add(put.IdempotentUntil.Sub(w.now)).Unix() + 2)
+	w.check(w.SetEntry(entry))
+}
+
+func lastValueKey(e *mailqueue.Envelope) []byte { return key(keyLastValue, e.Queue, e.Key) }
+
+// keyHolder returns the ID of the mail that has e's key, or 0.
+func (w *write) keyHolder(e *mailqueue.Envelope) mailqueue.ID {
+	value, err := w.value(lastValueKey(e))
+	if err != nil || len(value) != 8 {
+		return 0
+	}
+	return mailqueue.ID(binary.BigEndian.Uint64(value))
+}
+
+// waitingWithKey returns the mail that e would replace, if any. One that cannot be read is not replaced.
+func (w *write) waitingWithKey(e *mailqueue.Envelope) stored {
+	if e.Key == "" {
+		return stored{}
+	}
+	holder, err := w.load(e.Queue, w.keyHolder(e))
+	if err != nil || holder.Envelope == nil || holder.State == mailqueue.Leased {
+		return stored{}
+	}
+	return holder
+}
+
+func (w *write) takeKey(e *mailqueue.Envelope) {
+	if old := w.waitingWithKey(e); old.Envelope != nil {
+		event := mailqueue.NewEvent(mailqueue.EventReplaced, old.Envelope, w.now)
+		event.Reason = "by " + e.ID.String()
+		w.record(&event)
+		w.change(mailqueue.Change{Old: old.Envelope})
+	}
+	w.set(lastValueKey(e), binary.BigEndian.AppendUint64(nil, uint64(e.ID)))
+}
+
+func (w *write) releaseKey(e *mailqueue.Envelope) {
+	if w.keyHolder(e) == e.ID {
+		w.delete(lastValueKey(e))
+	}
+}

@@ -1,0 +1,94 @@
+package spool
+
+import (
+	"bytes"
+	"errors"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+// A reader reads the spool as it was at one timestamp.
+type reader struct{ *badger.Txn }
+
+// locked runs read under mu, on the data that the state in memory matches.
+func (s *Store) locked(read func(reader) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return mailqueue.ErrClosed
+	}
+	txn := s.db.NewTransactionAt(s.visible, false)
+	defer txn.Discard()
+	return read(reader{txn})
+}
+
+// view runs read on a snapshot, without the lock. Compaction keeps what the snapshot needs.
+func (s *Store) view(read func(reader) error) error {
+	s.mu.Lock()
+	if s.closed {
+		s.mu.Unlock()
+		return mailqueue.ErrClosed
+	}
+	at := s.visible
+	s.readers[at]++
+	s.workers.Add(1)
+	s.mu.Unlock()
+
+	txn := s.db.NewTransactionAt(at, false)
+	defer func() {
+		txn.Discard()
+		s.mu.Lock()
+		if s.readers[at]--; s.readers[at] == 0 {
+			delete(s.readers, at)
+		}
+		s.mu.Unlock()
+		s.workers.Done()
+	}()
+	return read(reader{txn})
+}
+
+// releaseVersions lets compaction drop what no reader can see any more.
+func (s *Store) releaseVersions() {
+	oldest := s.visible
+	if len(s.readers) > 0 {
+		oldest = slices.Min(slices.Collect(maps.Keys(s.readers)))
+	}
+	s.db.SetDiscardTs(oldest)
+}
+
+// value returns a copy of a key's value, or [mailqueue.ErrNotFound].
+func (r reader) value(k []byte) ([]byte, error) {
+	item, err := r.Get(k)
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		return nil, mailqueue.ErrNotFound
+	} else if err != nil {
+		return nil, err
+	}
+	return item.ValueCopy(nil)
+}
+
+// items yields the live keys with the prefix, from the key from on. An item is
+// valid until the next.
+func (r reader) items(prefix, from []byte) iter.Seq[*badger.Item] {
+	return func(yield func(*badger.Item) bool) {
+		// Without AllVersions, the iterator would read ahead through every deleted
+		// key behind the one that is wanted.
+		it := r.NewIterator(badger.IteratorOptions{Prefix: prefix, AllVersions: true})
+		defer it.Close()
+		var last []byte
+		for it.Seek(from); it.Valid(); it.Next() {
+			item := it.Item()
+			if bytes.Equal(item.Key(), last) {
+				continue
+			}
+			if last = append(last[:0], item.Key()...); !item.IsDeletedOrExpired() && !yield(item) {
+				return
+			}
+		}
+	}
+}
