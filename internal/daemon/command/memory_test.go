@@ -1,0 +1,48 @@
+package command
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"testing"
+
+	"example.com/mailqueued/internal/testenv"
+)
+
+func TestHeadroom(t *testing.T) {
+	const mib = 1 << 20
+	for live, want := range map[uint64]int{0: 1600, 16 * mib: 400, 64 * mib: 100, 128 * mib: 50, 4096 * mib: 50} {
+		if got := gcPercent(live); got != want {
+			t.Errorf("a heap of %d bytes gets GOGC=%d, want %d", live, got, want)
+		}
+	}
+}
+
+func percent() uint64 { return readMetric("/gc/gogc:percent") }
+
+func TestThePacerFollowsTheHeap(t *testing.T) {
+	t.Setenv("GOGC", "")
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	var pacer sync.WaitGroup
+	defer pacer.Wait()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	pacer.Go(func() { paceCollector(ctx) })
+
+	ballast := make([]byte, 256<<20)
+	testenv.Eventually(t, "little headroom for a large heap", func() bool { runtime.GC(); return percent() == minPercent })
+	runtime.KeepAlive(ballast)
+	testenv.Eventually(t, "much headroom for a small heap", func() bool { runtime.GC(); return percent() > 400 })
+}
+
+func TestThePacerLeavesGOGCAlone(t *testing.T) {
+	t.Setenv("GOGC", "77")
+	defer debug.SetGCPercent(debug.SetGCPercent(77))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	paceCollector(ctx)
+	if percent() != 77 {
+		t.Errorf("GOGC became %d", percent())
+	}
+}

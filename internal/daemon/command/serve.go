@@ -1,0 +1,115 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"example.com/mailqueued/internal/buildinfo"
+	"example.com/mailqueued/internal/config"
+	"example.com/mailqueued/internal/daemon"
+	"example.com/mailqueued/internal/logs"
+	"example.com/mailqueued/mailqueue"
+)
+
+// failureGrace lets clients hear of a failure before the daemon exits.
+const failureGrace = time.Second
+
+// A process is a daemon with what a program adds: signals, a log and a service manager.
+type process struct {
+	sources     config.Sources
+	daemon      *daemon.Daemon
+	stopTimeout time.Duration
+
+	log    *logs.Writer
+	level  slog.LevelVar
+	logger *slog.Logger
+}
+
+// serve runs the daemon until a signal stops it, or it fails.
+func serve(ctx context.Context, sources config.Sources, store mailqueue.Store, stderr io.Writer) error {
+	signal.Ignore(syscall.SIGPIPE) // mail goes on when the log's reader has gone
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer cancel()
+
+	settings, err := config.Load(sources)
+	if err != nil {
+		return err
+	}
+	p := &process{sources: sources, log: logs.NewWriter(stderr)}
+	defer p.log.Flush()
+	p.logger = logs.New(p.log, settings.Log.Format == "json", &p.level)
+	slog.SetDefault(p.logger)
+	p.adopt(settings)
+	background.Go(func() { paceCollector(ctx) })
+	if p.daemon, err = daemon.Start(ctx, settings, daemon.Options{Store: store, Logger: p.logger, Version: buildinfo.Version()}); err != nil {
+		return err
+	}
+	for {
+		p.reportReady()
+		select {
+		case <-hangups:
+			p.reload()
+		case <-ctx.Done():
+			p.logger.Info("stopping", "reason", context.Cause(ctx))
+			return p.stop(p.stopTimeout)
+		case failure := <-p.daemon.Failed():
+			p.logger.Error("stopping", "reason", failure)
+			cancel()
+			return cmp.Or(failure, p.stop(failureGrace))
+		}
+	}
+}
+
+func (p *process) adopt(settings *config.Config) {
+	p.level.Set(settings.Log.Level)
+	p.stopTimeout = time.Duration(settings.StopTimeout)
+}
+
+func (p *process) reportReady() {
+	p.log.Flush()
+	status := p.daemon.URL()
+	if smtp := p.daemon.SMTPAddr(); smtp != "" {
+		status = "smtp://" + smtp + " " + status
+	}
+	notify("READY=1\nSTATUS=Listening on " + status)
+}
+
+func (p *process) reload() {
+	notify("RELOADING=1")
+	settings, err := config.Load(p.sources)
+	if err == nil {
+		err = p.daemon.Reload(settings)
+	}
+	if err != nil {
+		p.logger.Error("reload failed; the old settings stay", "error", err)
+		return
+	}
+	p.adopt(settings)
+	p.logger.Info("reloaded")
+}
+
+// stop waits for transfers until the time-out or another signal.
+func (p *process) stop(timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	ctx, forget := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer forget()
+	notify("STOPPING=1")
+	p.log.Flush()
+	if err := p.daemon.Stop(ctx); err != nil {
+		return err
+	}
+	p.logger.Info("stopped")
+	return nil
+}

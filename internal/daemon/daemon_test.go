@@ -1,0 +1,134 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/smtp"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"example.com/mailqueued/internal/config"
+	"example.com/mailqueued/internal/testenv"
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func settings(t *testing.T, data string, env ...string) *config.Config {
+	t.Helper()
+	c, err := config.Load(config.Sources{Env: append([]string{
+		"MAILQUEUED_DATA=" + data, "MAILQUEUED_SMTP=127.0.0.1:0", "MAILQUEUED_HTTP=127.0.0.1:0", "MAILQUEUED_HOSTNAME=mailqueued.test",
+	}, env...)})
+	check(t, err)
+	return c
+}
+
+func start(t *testing.T, c *config.Config, store mailqueue.Store) *Daemon {
+	t.Helper()
+	d, err := Start(t.Context(), c, Options{Store: store, Logger: quiet})
+	check(t, err)
+	t.Cleanup(func() { check(t, d.Stop(context.Background())) })
+	return d
+}
+
+func send(t *testing.T, d *Daemon) {
+	t.Helper()
+	check(t, smtp.SendMail(d.SMTPAddr(), nil, "ann@example.org", []string{"bob@example.net"}, []byte("Subject: Hello\r\n\r\n")))
+}
+
+func checkHealth(t *testing.T, d *Daemon, want string) {
+	t.Helper()
+	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := web.Get(d.URL() + "/healthz")
+	check(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	check(t, err)
+	if got := fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(string(body))); got != want {
+		t.Errorf("/healthz says %q, want %q", got, want)
+	}
+}
+
+// An ailingStore is a real one whose health the test decides.
+type ailingStore struct {
+	mailqueue.Store
+	health atomic.Pointer[error]
+	failed chan struct{}
+}
+
+func (s *ailingStore) Health() error           { return *s.health.Load() }
+func (s *ailingStore) Failed() <-chan struct{} { return s.failed }
+func (s *ailingStore) set(health error)        { s.health.Store(&health) }
+
+func TestHealthAndFailureFollowTheStore(t *testing.T) {
+	inner, err := spool.Open(t.TempDir(), spool.Options{Logger: quiet})
+	check(t, err)
+	store := &ailingStore{Store: inner, failed: make(chan struct{})}
+	store.set(nil)
+	d := start(t, settings(t, t.TempDir()), store)
+	checkHealth(t, d, "200 ok")
+	store.set(fmt.Errorf("/secret/path: %w", mailqueue.ErrNoSpace))
+	checkHealth(t, d, "503 the store is out of disk space")
+	store.set(nil)
+	checkHealth(t, d, "200 ok")
+
+	cause := errors.New("sync /secret/path: input/output error")
+	store.set(cause)
+	close(store.failed)
+	checkHealth(t, d, "503 the store is not working")
+	if err := <-d.Failed(); !errors.Is(err, cause) {
+		t.Errorf("the daemon failed with %v", err)
+	}
+}
+
+func TestHealthFailsUntilAFullQueueDrains(t *testing.T) {
+	data, inbox := t.TempDir(), t.TempDir()
+	d := start(t, settings(t, data, "MAILQUEUED_LIMITS_MAX_MAILS=1"), nil)
+	checkHealth(t, d, "200 ok")
+	send(t, d)
+	checkHealth(t, d, "503 the queue is full")
+
+	check(t, d.Reload(settings(t, data, "MAILQUEUED_LIMITS_MAX_MAILS=1", "MAILQUEUED_RELAY=maildir:"+inbox)))
+	testenv.Eventually(t, "the queue to drain", func() bool { return d.health() == nil })
+	if n := len(testenv.Maildir(inbox)); n != 1 {
+		t.Errorf("%d mails arrived", n)
+	}
+}
+
+func TestAFailedStartLetsGoOfEverything(t *testing.T) {
+	busy, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	c := settings(t, t.TempDir(), "MAILQUEUED_SMTP="+testenv.FreeAddr(t), "MAILQUEUED_HTTP="+busy.Addr().String())
+	if _, err := Start(t.Context(), c, Options{Logger: quiet}); err == nil {
+		t.Fatal("it started on a port that is in use")
+	}
+	check(t, busy.Close())
+	send(t, start(t, c, nil))
+}
+
+func TestOnlyClearHTTPBeyondLoopbackExposesTheToken(t *testing.T) {
+	for text, want := range map[string]bool{"127.0.0.1:1": false, "[::1]:1": false, "0.0.0.0:1": true, "[::]:1": true, "192.0.2.1:1": true} {
+		if addr := netip.MustParseAddrPort(text); exposesToken(addr, false) != want || exposesToken(addr, true) {
+			t.Errorf("%s is misjudged", text)
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+// health returns nil if the daemon can accept mail, and else why not. Anybody
+// may ask, so the reason names no path, host or queue; the log has those.
+func (d *Daemon) health() error {
+	select {
+	case <-d.stopping:
+		return errors.New("the daemon is stopping")
+	default:
+	}
+	if err := d.broker.Health(); errors.Is(err, mailqueue.ErrNoSpace) {
+		return mailqueue.ErrNoSpace
+	} else if err != nil {
+		return errors.New("the store is not working")
+	}
+	// One full queue among several is a policy at work, and no reason to send clients elsewhere.
+	var full error
+	for _, queue := range d.smtpQueues() {
+		if !errors.Is(d.broker.Queue(queue).CheckRoom(1), mailqueue.ErrFull) {
+			return nil
+		}
+		full = mailqueue.ErrFull
+	}
+	return full
+}
+
+func (d *Daemon) serveHealth(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	if err := d.health(); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// watchParts exports the state of the assembled parts as metrics.
+func (d *Daemon) watchParts() {
+	m := d.metrics
+	m.WatchQueues(d.broker)
+	m.Gauge("healthy", "1 while the daemon can accept mail, else 0.", func() float64 {
+		if d.health() != nil {
+			return 0
+		}
+		return 1
+	})
+	m.Gauge("smtp_connections", "Open connections from SMTP clients.",
+		func() float64 { return float64(d.ingress.Stats().Connections) })
+	m.Counter("smtp_turned_away_total", "SMTP connections turned away at a limit.",
+		func() float64 { return float64(d.ingress.Stats().TurnedAway) })
+	m.Counter("smtp_refusals_total", "SMTP commands that were refused.",
+		func() float64 { return float64(d.ingress.Stats().Refusals) })
+	m.Counter("smtp_auth_failures_total", "Failed SMTP logins.",
+		func() float64 { return float64(d.ingress.Stats().AuthFailures) })
+	m.Gauge("http_connections", "Open connections from HTTP clients.",
+		func() float64 { return float64(d.httpPort.open.Load()) })
+	m.Counter("http_turned_away_total", "HTTP connections turned away at the limit.",
+		func() float64 { return float64(d.httpPort.turnedAway.Load()) })
+}

@@ -1,0 +1,119 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/mailqueued/internal/config"
+	"example.com/mailqueued/internal/delivery"
+	"example.com/mailqueued/smtpd"
+)
+
+type smtpPort struct {
+	net.Listener
+	service smtpd.Service
+}
+
+func (p smtpPort) queue() string { return cmp.Or(p.service.Queue, delivery.Queue) }
+
+func (d *Daemon) listen(c *config.Config) error {
+	services, err := c.Services(d.logger)
+	if err != nil {
+		return err
+	}
+	for _, service := range services {
+		// SMTP's idle time-out finds dead peers, without keep-alive's system calls for each connection.
+		listener, err := listen("SMTP", service.Address, net.ListenConfig{KeepAlive: -1})
+		if err != nil {
+			return err
+		}
+		d.smtpPorts = append(d.smtpPorts, smtpPort{listener, service.Service})
+	}
+	secure, err := c.APITLS(d.logger)
+	if err != nil {
+		return err
+	}
+	listener, err := listen("HTTP", c.HTTP, net.ListenConfig{})
+	if err != nil {
+		return err
+	}
+	d.httpPort = &httpPort{TCPListener: listener, tls: secure, limit: int64(d.budget.http)}
+	return nil
+}
+
+func listen(protocol, address string, how net.ListenConfig) (*net.TCPListener, error) {
+	how.SetMultipathTCP(false)
+	listener, err := how.Listen(context.Background(), "tcp", address)
+	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
+		err = cause.Err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen for %s on %s: %w", protocol, address, err)
+	}
+	return listener.(*net.TCPListener), nil
+}
+
+func addrOf(listener net.Listener) netip.AddrPort {
+	addr := listener.Addr().(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+}
+
+// An httpPort turns away the connections beyond its limit. Leaving them in the
+// kernel's backlog would keep clients waiting with no word of why.
+type httpPort struct {
+	*net.TCPListener
+	tls        *tls.Config
+	limit      int64
+	open       atomic.Int64
+	turnedAway atomic.Uint64
+}
+
+const busyReply = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\nConnection: close\r\n\r\n" +
+	`{"error":{"code":"unavailable","message":"too many connections"}}` + "\n"
+
+func (p *httpPort) Accept() (net.Conn, error) {
+	for {
+		conn, err := p.AcceptTCP()
+		if err != nil {
+			return nil, err
+		}
+		if p.open.Load() < p.limit {
+			p.open.Add(1)
+			return &countedConn{TCPConn: conn, port: p}, nil
+		}
+		p.turnedAway.Add(1)
+		if p.tls == nil {
+			_ = conn.SetWriteDeadline(time.Now().Add(time.Second)) // a new socket has room: it does not wait
+			_, _ = io.WriteString(conn, busyReply)
+		}
+		conn.Close()
+	}
+}
+
+func (p *httpPort) scheme() string {
+	if p.tls != nil {
+		return "https"
+	}
+	return "http"
+}
+
+type countedConn struct {
+	*net.TCPConn
+	port   *httpPort
+	closed sync.Once
+}
+
+func (c *countedConn) Close() error {
+	defer c.closed.Do(func() { c.port.open.Add(-1) })
+	return c.TCPConn.Close()
+}

@@ -1,0 +1,56 @@
+package daemon
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/pprof"
+
+	"example.com/mailqueued/internal/config"
+	"example.com/mailqueued/internal/httpapi"
+)
+
+// buildWeb puts the API, the dashboard and the monitoring routes on one port.
+func (d *Daemon) buildWeb(c *config.Config) (err error) {
+	d.api, err = httpapi.New(d.broker, httpapi.Config{Token: d.token, Version: d.version, Hostname: c.Hostname, Logger: d.logger})
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	for _, pattern := range []string{"/v1/", "/mailQueues", "/mailQueues/", "/tasks", "/tasks/", "/debug/"} {
+		mux.Handle(pattern, d.api)
+	}
+	mux.Handle("/", d.api)
+	mux.HandleFunc("GET /healthz", d.serveHealth)
+	metrics := d.metrics.Handler(d.logger)
+	if !c.API.PublicMetrics {
+		metrics = d.api.Authenticate(metrics)
+	}
+	mux.Handle("GET /metrics", metrics)
+	if c.API.Pprof {
+		// Not pprof.Cmdline: the command line may hold the store's password.
+		for name, profile := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
+			mux.Handle("GET /debug/pprof/"+name, d.api.Authenticate(profile))
+		}
+	}
+	d.web = httpapi.NewHTTPServer(mux, d.logger)
+	return nil
+}
+
+func (d *Daemon) serveWeb() error {
+	var listener net.Listener = d.httpPort
+	if d.httpPort.tls != nil {
+		listener = tls.NewListener(listener, d.httpPort.tls)
+	}
+	if err := d.web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (d *Daemon) stopWeb(ctx context.Context) error {
+	d.api.Close()
+	return errors.Join(d.web.Shutdown(ctx), d.web.Close())
+}
