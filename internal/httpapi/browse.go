@@ -1,0 +1,239 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// readFilter reads the filter language, with the part that only the server can apply.
+func readFilter(p *wire.Params) mailqueue.Filter {
+	const lowest, highest = mailqueue.MinPriority, mailqueue.MaxPriority
+	filter := p.Filter()
+	low, high := int(p.Int("min_priority", lowest, lowest, highest)), int(p.Int("max_priority", highest, lowest, highest))
+	if low > lowest || high < highest {
+		filter.Match = func(e *mailqueue.Envelope) bool { return low <= e.Priority && e.Priority <= high }
+	}
+	return filter
+}
+
+// scan calls visit for every mail that the filter has to look at, so that callers can show progress.
+func scan(ctx context.Context, broker *mailqueue.Broker, filter mailqueue.Filter, visit func(e *mailqueue.Envelope, matches bool) error) error {
+	place := mailqueue.Filter{IDs: filter.IDs, Queue: filter.Queue, After: filter.After, Before: filter.Before}
+	filter.IDs = nil
+	now := broker.Now()
+	for e, err := range broker.Browse(ctx, place) {
+		if err == nil {
+			err = visit(e, filter.Matches(e, now))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scanSize estimates how many mails a filter has to look at.
+func scanSize(ctx context.Context, broker *mailqueue.Broker, filter mailqueue.Filter) (size int64, err error) {
+	if len(filter.IDs) > 0 {
+		return int64(len(filter.IDs)), nil
+	}
+	queues, err := queuesOf(ctx, broker, filter.Queue)
+	for _, queue := range queues {
+		size += queue.Size
+	}
+	return size, err
+}
+
+func allQueues(ctx context.Context, broker *mailqueue.Broker) ([]wire.Queue, error) {
+	counts, err := broker.Counts(ctx)
+	queues := []wire.Queue{}
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		queues = append(queues, wire.Queue{Name: name, Size: counts[name].Size(), Counts: counts[name]})
+	}
+	return queues, err
+}
+
+// queuesOf returns the named queue if it exists, or for "" all but the trash.
+func queuesOf(ctx context.Context, broker *mailqueue.Broker, name string) ([]wire.Queue, error) {
+	queues, err := allQueues(ctx, broker)
+	return slices.DeleteFunc(queues, func(q wire.Queue) bool {
+		return q.Name != name && (name != "" || q.Name == mailqueue.TrashQueue)
+	}), err
+}
+
+// namedQueue finds the queue of the request's path, once its parameters have been read.
+func (s *Server) namedQueue(x *exchange) (wire.Queue, error) {
+	if err := x.params.Done(); err != nil {
+		return wire.Queue{}, err
+	}
+	queues, err := queuesOf(x.ctx, s.broker, x.path("queue"))
+	if err != nil || len(queues) == 0 {
+		return wire.Queue{}, cmp.Or(err, noSuchQueue(x))
+	}
+	return queues[0], nil
+}
+
+func noSuchQueue(x *exchange) error {
+	return wire.Errorf(mailqueue.ErrNotFound, "the queue %.100q can not be found", x.path("queue"))
+}
+
+func (s *Server) listQueues(x *exchange) error {
+	queues, err := allQueues(x.ctx, s.broker)
+	if err = cmp.Or(x.params.Done(), err); err != nil {
+		return err
+	}
+	return x.reply(http.StatusOK, wire.Queues{Queues: queues})
+}
+
+func (s *Server) showQueue(x *exchange) error {
+	queue, err := s.namedQueue(x)
+	if err != nil {
+		return err
+	}
+	return x.reply(http.StatusOK, queue)
+}
+
+func (s *Server) declareQueue(x *exchange) error {
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	return x.noContent(s.broker.Queue(x.path("queue")).Declare(x.ctx))
+}
+
+func (s *Server) pageOfMails(x *exchange) error {
+	const usual, most, pageBytes = 100, 1000, 4 << 20
+	limit, filter := x.params.Int("limit", usual, 1, most), readFilter(x.params)
+	if filter.Queue != "" && filter.Queue != x.path("queue") {
+		x.params.Failf("queue", "the path names another")
+	}
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	filter.Queue = x.path("queue")
+	page, bytes := wire.Mails{Mails: []*wire.Envelope{}}, 0
+	for e, err := range s.broker.Browse(x.ctx, filter) {
+		if err != nil {
+			return err
+		}
+		page.Mails, bytes = append(page.Mails, wire.FromEnvelope(e)), bytes+bulk(e)
+		if len(page.Mails) == int(limit) || bytes >= pageBytes {
+			page.Next = e.ID
+			break
+		}
+	}
+	return x.reply(http.StatusOK, page)
+}
+
+// bulk measures the parts of an envelope that can be large.
+func bulk(e *mailqueue.Envelope) (bytes int) {
+	for _, recipient := range e.Recipients {
+		bytes += len(recipient.Address) + len(recipient.Original) + len(recipient.Error)
+	}
+	for name, value := range e.Attributes {
+		bytes += len(name) + len(value)
+	}
+	return bytes
+}
+
+func (s *Server) listMails(x *exchange) error {
+	limit, filter := x.params.Int("limit", math.MaxInt64, 1, math.MaxInt64), readFilter(x.params)
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	write := x.lines()
+	for e, err := range s.broker.Browse(x.ctx, filter) {
+		if err == nil {
+			err = write(wire.FromEnvelope(e))
+		}
+		if limit--; err != nil || limit == 0 {
+			return err
+		}
+	}
+	return nil
+}
+
+// mailsOf returns the mails that the ID in the request's path covers.
+func (s *Server) mailsOf(x *exchange) ([]*mailqueue.Envelope, error) {
+	id, err := mailqueue.ParseID(x.path("id"))
+	if err = cmp.Or(x.params.Done(), err); err != nil {
+		return nil, err
+	}
+	return s.broker.Get(x.ctx, id)
+}
+
+func (s *Server) showMail(x *exchange) error {
+	mails, err := s.mailsOf(x)
+	if err != nil {
+		return err
+	}
+	var reply wire.Mails
+	for _, e := range mails {
+		reply.Mails = append(reply.Mails, wire.FromEnvelope(e))
+	}
+	return x.reply(http.StatusOK, reply)
+}
+
+func (s *Server) why(x *exchange) error {
+	const usual, most = 100, 1000
+	// A Message-ID and an address look alike, so the subject is tried as both.
+	subject := strings.Trim(x.params.String("q"), "<> ")
+	limit := int(x.params.Int("limit", usual, 1, most))
+	if subject == "" {
+		x.params.Failf("q", "give an ID, a Message-ID or an address")
+	}
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	query := mailqueue.HistoryQuery{MessageID: subject, Address: subject}
+	query.ID, _ = mailqueue.ParseID(subject) // 0 if it is none
+	events, err := s.broker.History(x.ctx, query)
+	if err != nil {
+		return err
+	}
+	mails, err := s.findMails(x.ctx, query, limit+1)
+	if err != nil {
+		return err
+	}
+	reply := wire.Why{Mails: []wire.WaitingMail{}, Events: []mailqueue.Event{}, Truncated: len(mails) > limit}
+	for _, e := range mails[:min(len(mails), limit)] {
+		mail := wire.WaitingMail{Envelope: wire.FromEnvelope(e), Obstacle: s.broker.Obstacle(e)}
+		mail.Obstacle.Until = wire.Time(mail.Obstacle.Until)
+		reply.Mails = append(reply.Mails, mail)
+	}
+	for _, event := range events {
+		event.Time, event.Enqueued, event.Due = wire.Time(event.Time), wire.Time(event.Enqueued), wire.Time(event.Due)
+		reply.Events = append(reply.Events, event)
+	}
+	return x.reply(http.StatusOK, reply)
+}
+
+// findMails returns the stored mails that a query names, those in the trash last.
+func (s *Server) findMails(ctx context.Context, query mailqueue.HistoryQuery, limit int) (mails []*mailqueue.Envelope, err error) {
+	if query.ID != 0 {
+		if mails, err = s.broker.Get(ctx, query.ID); errors.Is(err, mailqueue.ErrNotFound) {
+			err = nil
+		}
+		return mails, err
+	}
+	named := func(r mailqueue.Recipient) bool { return strings.EqualFold(r.Address, query.Address) }
+	match := func(e *mailqueue.Envelope) bool {
+		return e.MessageID == query.MessageID || strings.EqualFold(e.Sender, query.Address) || slices.ContainsFunc(e.Recipients, named)
+	}
+	for _, queue := range []string{"", mailqueue.TrashQueue} {
+		for e, err := range s.broker.Browse(ctx, mailqueue.Filter{Queue: queue, Match: match}) {
+			if mails = append(mails, e); err != nil || len(mails) == limit {
+				return mails, err
+			}
+		}
+	}
+	return mails, nil
+}

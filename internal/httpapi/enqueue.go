@@ -1,0 +1,182 @@
+package httpapi
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// roomTimeout reads how long a full queue may keep the producer waiting.
+func roomTimeout(params *wire.Params) time.Duration {
+	// The broker gives up on a context that has ended even if there is room.
+	const usual, shortest = 30 * time.Second, 100 * time.Millisecond
+	return max(params.Duration("timeout", usual, 0), shortest)
+}
+
+// roomError marks the failure of an enqueue whose time-out has passed.
+func roomError(x *exchange, err error) error {
+	switch {
+	case errors.Is(err, context.Canceled):
+		return context.Cause(x.ctx)
+	case errors.Is(err, context.DeadlineExceeded):
+		full := wire.Errorf(mailqueue.ErrFull, "%v, and no room came free in time", mailqueue.ErrFull)
+		full.Waited = true
+		return full
+	}
+	return err
+}
+
+func (s *Server) enqueue(x *exchange) error {
+	p := x.params
+	p.DropEmpty()
+	mail := mailqueue.Mail{
+		Sender: p.String("from"), Recipients: mailqueue.To(p.Strings("to")...), Delay: p.Delay("delay"),
+		Priority: int(p.Int("priority", 0, mailqueue.MinPriority, mailqueue.MaxPriority)),
+		Group:    p.String("group"), TTL: p.Duration("ttl", 0, 0), Key: p.String("key"), Name: p.String("name"),
+		IdempotencyKey: x.request.Header.Get("Idempotency-Key"),
+	}
+	timeout := roomTimeout(p)
+	if err := p.Done(); err != nil {
+		return err
+	}
+	if mail.Sender == "<>" {
+		mail.Sender = ""
+	}
+	if peer, err := netip.ParseAddrPort(x.request.RemoteAddr); err == nil {
+		mail.Origin.Client = peer.Addr().Unmap().String()
+	}
+	draft, err := s.broker.Queue(x.path("queue")).Draft(x.ctx)
+	if err != nil {
+		return err
+	}
+	defer draft.Discard()
+	if _, err := draft.ReadFrom(x); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(x.ctx, timeout)
+	defer cancel()
+	id, err := draft.Enqueue(ctx, mail)
+	if err != nil {
+		return roomError(x, err)
+	}
+	x.header().Set("Location", "/v1/mails/"+id.String())
+	return x.reply(http.StatusCreated, wire.Result{ID: id})
+}
+
+// A batch is the mails of one request, read and not yet enqueued.
+type batch struct {
+	results []wire.Result
+	// These hold the mails that have not failed yet. places index results.
+	drafts []*mailqueue.Draft
+	mails  []mailqueue.Mail
+	places []int
+}
+
+var readBuffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 64<<10) }}
+
+func (s *Server) enqueueBatch(x *exchange) error {
+	timeout := roomTimeout(x.params)
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	queue := s.broker.Queue(x.path("queue"))
+	var b batch
+	defer func() {
+		for _, draft := range b.drafts {
+			draft.Discard()
+		}
+	}()
+	if err := s.readBatch(x, queue, &b); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(x.ctx, timeout)
+	defer cancel()
+	ids, errs := queue.EnqueueDrafts(ctx, b.drafts, b.mails)
+	for i, place := range b.places {
+		b.results[place] = wire.Result{ID: ids[i], Failure: s.failure(x, roomError(x, errs[i]))}
+	}
+	return x.reply(http.StatusOK, wire.Results{Results: b.results})
+}
+
+func (s *Server) readBatch(x *exchange, queue *mailqueue.Queue, b *batch) error {
+	buffer, _ := readBuffers.Get().(*bufio.Reader)
+	buffer.Reset(x)
+	defer readBuffers.Put(buffer)
+	defer buffer.Reset(nil)
+	frames := wire.NewReader(buffer)
+	frames.Strict = true
+	for {
+		var frame wire.Mail
+		err := frames.Next(&frame)
+		switch {
+		case err == io.EOF && len(b.results) == 0:
+			return wire.Invalid("body", "a batch needs at least one mail")
+		case err == io.EOF:
+			return nil
+		case len(b.results) == wire.MaxBatchMails && err == nil, frames.LineBytes() > wire.MaxBatchLineBytes:
+			return wire.Errorf(mailqueue.ErrTooLarge, "a batch may have %d mails and %d bytes of JSON", wire.MaxBatchMails, wire.MaxBatchLineBytes)
+		case err == nil:
+			err = s.readMail(x, queue, &frame, frames, b)
+		}
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			err = wire.Invalid("body", "it is cut off after %d bytes", frames.Offset())
+		}
+		if err != nil {
+			return fmt.Errorf("mail %d of the batch: %w", len(b.results)+1, err)
+		}
+	}
+}
+
+// readMail adds a mail to the batch, or its failure. An error fails the whole batch.
+func (s *Server) readMail(x *exchange, queue *mailqueue.Queue, frame *wire.Mail, body io.Reader, b *batch) error {
+	draft, err := queue.Draft(x.ctx)
+	if err != nil {
+		return err
+	}
+	mail, refusal := frame.ToMail()
+	watched := &watchedBody{Reader: body}
+	if refusal == nil {
+		_, refusal = draft.ReadFrom(watched)
+	}
+	if refusal == nil {
+		b.drafts, b.mails, b.places = append(b.drafts, draft), append(b.mails, mail), append(b.places, len(b.results))
+	} else {
+		draft.Discard()
+	}
+	switch {
+	case errors.Is(watched.err, wire.ErrVoid):
+		refusal = wire.Invalid("void", "%v", wire.ErrVoid)
+	case watched.err != nil && watched.err != io.EOF:
+		return watched.err
+	}
+	b.results = append(b.results, wire.Result{Failure: s.failure(x, refusal)})
+	return nil
+}
+
+// A watchedBody keeps how a body ended, which tells its faults from the broker's.
+type watchedBody struct {
+	io.Reader
+	err error
+	// ended, if not nil, is closed at that moment. The Reader is not touched again.
+	ended chan struct{}
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	if b.err != nil {
+		return 0, b.err
+	}
+	n, err := b.Reader.Read(p)
+	if b.err = err; err != nil && b.ended != nil {
+		close(b.ended)
+	}
+	return n, err
+}

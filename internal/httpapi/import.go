@@ -1,0 +1,113 @@
+package httpapi
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// importsInFlight is how many imported mails can share a sync.
+const importsInFlight = 64
+
+func (s *Server) importMails(x *exchange) error {
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	im := importer{ctx: x.ctx, broker: s.broker}
+	err := wire.ReadExport(bufio.NewReaderSize(x, streamBytes), im.visit)
+	err = cmp.Or(err, im.collect(len(im.flights)))
+	reply, status := wire.Imported{ImportTotals: im.totals, Failure: s.failure(x, err)}, http.StatusOK
+	if err != nil {
+		status = reply.Error.Status()
+	}
+	s.config.Logger.Info("an import ended", "mails", reply.Mails, "repeated", reply.Repeated, "rules", reply.Rules, "complete", err == nil)
+	return x.reply(status, reply)
+}
+
+// An importer reads the next mail while earlier ones are being synced.
+type importer struct {
+	ctx     context.Context
+	broker  *mailqueue.Broker
+	totals  wire.ImportTotals
+	flights []*flight // oldest first
+}
+
+// A flight is a mail that the broker is storing.
+type flight struct {
+	mail     *mailqueue.Envelope
+	done     chan struct{}
+	repeated bool
+	err      error
+}
+
+func (im *importer) visit(record *wire.Record, body io.Reader) error {
+	switch record.Type {
+	case wire.RecordMail:
+		return im.mail(record.Mail.ToEnvelope(), body)
+	case wire.RecordQueue:
+		return im.broker.Queue(record.Name).Declare(im.ctx)
+	case wire.RecordRule:
+		rule, err := record.Rule.ToRule()
+		if err == nil {
+			err = im.broker.SetRule(im.ctx, rule)
+		}
+		if err == nil {
+			im.totals.Rules++
+		}
+		return err
+	}
+	return nil
+}
+
+func (im *importer) mail(e *mailqueue.Envelope, body io.Reader) error {
+	// Ready mail takes its place in line as it is stored, so it must not overtake its like.
+	ahead := slices.IndexFunc(im.flights, func(f *flight) bool {
+		return canGo(e) && canGo(f.mail) && f.mail.Queue == e.Queue && f.mail.Group == e.Group
+	})
+	if err := im.collect(max(ahead+1, len(im.flights)+1-importsInFlight)); err != nil {
+		return err
+	}
+	f := &flight{mail: e, done: make(chan struct{})}
+	watched := &watchedBody{Reader: body, ended: make(chan struct{})}
+	go func() {
+		defer close(f.done)
+		_, f.repeated, f.err = im.broker.Import(im.ctx, e, watched)
+	}()
+	select {
+	case <-watched.ended:
+	case <-f.done:
+	}
+	if watched.err == io.EOF {
+		im.flights = append(im.flights, f)
+		return nil
+	}
+	<-f.done
+	return cmp.Or(watched.err, f.err)
+}
+
+func canGo(e *mailqueue.Envelope) bool {
+	return e.State == mailqueue.Ready || e.State == mailqueue.Leased
+}
+
+// collect waits for the n oldest flights, and counts them.
+func (im *importer) collect(n int) (err error) {
+	for _, f := range im.flights[:n] {
+		switch <-f.done; {
+		case f.err != nil:
+			err = cmp.Or(err, fmt.Errorf("storing the mail that was %s: %w", f.mail.ID, f.err))
+		case f.repeated:
+			im.totals.Repeated++
+		default:
+			im.totals.Mails++
+		}
+	}
+	im.flights = slices.Delete(im.flights, 0, n)
+	return err
+}

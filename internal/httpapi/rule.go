@@ -1,0 +1,76 @@
+package httpapi
+
+import (
+	"net/http"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+func (s *Server) listRules(x *exchange) error {
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	reply := wire.Rules{Rules: []wire.Rule{}}
+	for _, rule := range s.broker.Rules() {
+		reply.Rules = append(reply.Rules, wire.FromRule(rule))
+	}
+	return x.reply(http.StatusOK, reply)
+}
+
+// readRule reads what identifies a rule, and whether all=true is given.
+func readRule(x *exchange) (rule mailqueue.Rule, all bool) {
+	p := x.params
+	switch rule.Kind = mailqueue.RuleKind(x.path("kind")); rule.Kind {
+	case mailqueue.RuleHold:
+		rule.Filter, all = p.Filter(), p.Bool("all")
+		rule.Queue, rule.Filter.Queue = rule.Filter.Queue, ""
+	case mailqueue.RulePause, mailqueue.RuleThrottle:
+		rule.Queue, rule.Destination = p.String("queue"), p.String("destination")
+	default:
+		p.Failf("kind", "%.40q is not one of pause, throttle and hold", rule.Kind)
+	}
+	return rule, all
+}
+
+func (s *Server) setRule(x *exchange) error {
+	p, now := x.params, s.broker.Now()
+	rule, all := readRule(x)
+	if rule.Kind == mailqueue.RuleThrottle {
+		rule.Rate = p.Rate("rate")
+	}
+	span := p.Duration("for", 0, time.Millisecond)
+	switch rule.Until = p.Time("until"); {
+	case span != 0 && !rule.Until.IsZero():
+		p.Failf("until", "give it or for, not both")
+	case span != 0:
+		rule.Until = now.Add(span)
+	case !rule.Until.IsZero() && !rule.Until.After(now):
+		p.Failf("until", "that time has passed")
+	}
+	err := p.Done()
+	if err == nil && rule.Kind == mailqueue.RuleHold {
+		err = needFilter("a hold", rule.Filter, all || rule.Queue != "")
+	}
+	if err == nil {
+		err = s.broker.SetRule(x.ctx, rule)
+	}
+	return x.noContent(s.logRule("set a rule", rule, err))
+}
+
+func (s *Server) removeRule(x *exchange) error {
+	rule, _ := readRule(x)
+	if err := x.params.Done(); err != nil {
+		return err
+	}
+	return x.noContent(s.logRule("removed a rule", rule, s.broker.RemoveRule(x.ctx, rule)))
+}
+
+// logRule notes a change of the rules unless it failed, and passes err on.
+func (s *Server) logRule(message string, rule mailqueue.Rule, err error) error {
+	if r := wire.FromRule(rule); err == nil {
+		s.config.Logger.Info(message, "kind", r.Kind, "queue", r.Queue, "destination", r.Destination, "filter", r.Filter)
+	}
+	return err
+}

@@ -1,0 +1,136 @@
+// Package httpapi serves a broker over HTTP, as docs/http.md and openapi.json
+// describe. It uses only the public API of package mailqueue.
+//
+// routes.go lists every route. Each handler gets an exchange, which bounds the
+// time that a client may stall, and returns an error for it to report.
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+// Bounds on what one client can tie up.
+const (
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 10 * time.Second
+	stallTimeout   = time.Minute
+	idleTimeout    = 2 * time.Minute
+	// pagerTimeout is for replies that people pipe into a pager.
+	pagerTimeout = time.Hour
+)
+
+var errStopping = wire.Errorf(wire.ErrUnavailable, "the daemon is stopping")
+
+// CheckTotals counts what a check of the store has seen.
+type CheckTotals = wire.CheckTotals
+
+// Config sets up a [Server].
+type Config struct {
+	// Token is what clients must send as "Authorization: Bearer". It is required.
+	Token string
+	// Version and Hostname are reported to clients. Hostname defaults to the machine's.
+	Version, Hostname string
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+	// StallTimeout is how long an upload or a download may make no progress. It defaults to a minute.
+	StallTimeout time.Duration
+
+	// Backup, if set, writes a backup of the store.
+	Backup func(ctx context.Context, w io.Writer) error
+	// Check, if set, verifies the store, and calls problem for each fault.
+	Check func(ctx context.Context, repair bool, problem func(string)) (CheckTotals, error)
+}
+
+// A Server is the [http.Handler] of the API.
+type Server struct {
+	broker   *mailqueue.Broker
+	config   Config
+	tokenSum [sha256.Size]byte
+	mux      *http.ServeMux
+
+	life    context.Context
+	end     context.CancelCauseFunc
+	tasks   *taskList
+	streams sync.Map // of *stream, by consumer ID
+}
+
+// New returns the API of a broker. Close it before the broker.
+func New(broker *mailqueue.Broker, config Config) (*Server, error) {
+	if config.Token == "" {
+		return nil, errors.New("the HTTP API needs a token")
+	}
+	if config.Hostname == "" {
+		config.Hostname, _ = os.Hostname() // it is only ever shown
+	}
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	config.StallTimeout = cmp.Or(config.StallTimeout, stallTimeout)
+	s := &Server{broker: broker, config: config, tokenSum: sha256.Sum256([]byte(config.Token))}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.tasks = newTaskList(s.life, broker, config.Logger)
+	s.mux = s.newMux()
+	return s, nil
+}
+
+// NewHTTPServer returns a server for handler that bounds headers and idle time.
+// The API's routes move the read and write deadlines as they make progress.
+func NewHTTPServer(handler http.Handler, logger *slog.Logger) *http.Server {
+	// A lease ends with its connection, so consumers must not share one, as they would in HTTP/2.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	return &http.Server{
+		Handler:           handler,
+		Protocols:         &protocols,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       stallTimeout,
+		WriteTimeout:      stallTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          slog.NewLogLogger(cmp.Or(logger, slog.Default()).Handler(), slog.LevelWarn),
+	}
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.mux.ServeHTTP(w, r) }
+
+// Close ends streams, long polls and uploads, and cancels the tasks and waits
+// for them. Call it before [http.Server.Shutdown], which then has little to wait for.
+// Settlements are still taken afterwards.
+func (s *Server) Close() {
+	s.end(errStopping)
+	s.tasks.wait()
+}
+
+// Authenticate returns a handler that lets only requests with the token through to next.
+func (s *Server) Authenticate(next http.Handler) http.Handler {
+	refuse := s.handler(route{open: true, body: true, handle: func(*exchange) error { return errNoToken }})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.authorized(r) {
+			next.ServeHTTP(w, r)
+		} else {
+			refuse.ServeHTTP(w, r)
+		}
+	})
+}
+
+var errNoToken = wire.Errorf(wire.ErrUnauthorized,
+	`the token is missing or wrong: send "Authorization: Bearer TOKEN", with the content of the file "token" in the daemon's data folder`)
+
+func (s *Server) authorized(r *http.Request) bool {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	// Comparing sums hides the token's length too. The scheme has no case (RFC 9110, 11.1).
+	sum := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	return subtle.ConstantTimeCompare(sum[:], s.tokenSum[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+}

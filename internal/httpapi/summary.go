@@ -1,0 +1,176 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+const (
+	byDestination = "destination"
+	// A scan keeps this many keys apart, which bounds its memory.
+	maxSummaryKeys = 100_000
+	otherKeys      = "(other)"
+)
+
+var summaryKeys = map[string]func(*mailqueue.Envelope) string{
+	byDestination: func(e *mailqueue.Envelope) string { return e.Group },
+	"sender":      func(e *mailqueue.Envelope) string { return cmp.Or(strings.ToLower(e.Sender), "<>") },
+	"error":       errorOf,
+	"user":        func(e *mailqueue.Envelope) string { return e.Origin.User },
+	"client":      func(e *mailqueue.Envelope) string { return e.Origin.Client },
+}
+
+func errorOf(e *mailqueue.Envelope) string { return cmp.Or(e.LastAttempt.Error, e.Reason) }
+
+func (s *Server) summary(x *exchange) error {
+	p := x.params
+	by, limit := cmp.Or(p.String("by"), byDestination), p.Int("limit", math.MaxInt64, 1, math.MaxInt64)
+	progress, filter := p.Bool("progress"), readFilter(p)
+	if summaryKeys[by] == nil {
+		p.Failf("by", "%.40q is not one of destination, sender, error, user and client", by)
+	}
+	if err := p.Done(); err != nil {
+		return err
+	}
+	write := func(document any) error { return x.reply(http.StatusOK, document) }
+	report := func(wire.ScanProgress) error { return nil }
+	if progress {
+		write = x.lines()
+		report = func(progress wire.ScanProgress) error { return write(progress) }
+	}
+	var rows []wire.SummaryRow
+	var err error
+	beyondQueue := filter
+	if beyondQueue.Queue = ""; by == byDestination && beyondQueue.IsZero() {
+		rows, err = s.countedRows(x.ctx, filter.Queue)
+	} else {
+		rows, err = s.scannedRows(x.ctx, filter, summaryKeys[by], report)
+	}
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(rows, func(a, b wire.SummaryRow) int {
+		return cmp.Or(cmp.Compare(b.Size, a.Size), strings.Compare(a.Queue, b.Queue), strings.Compare(a.Key, b.Key))
+	})
+	return write(wire.SummaryLine{Rows: rows[:min(int64(len(rows)), limit)]})
+}
+
+func (s *Server) countedRows(ctx context.Context, name string) ([]wire.SummaryRow, error) {
+	rows := []wire.SummaryRow{}
+	queues, err := queuesOf(ctx, s.broker, name)
+	for _, queue := range queues {
+		groups, err := s.broker.Queue(queue.Name).Groups(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, g := range groups {
+			rows = append(rows, wire.SummaryRow{
+				Queue: g.Queue, Key: g.Group, Size: g.Size(), Counts: g.Counts,
+				Oldest: wire.Time(g.Oldest), NextDue: wire.Time(g.NextDue), LastError: g.LastError,
+			})
+		}
+	}
+	return rows, err
+}
+
+func (s *Server) scannedRows(ctx context.Context, filter mailqueue.Filter, keyOf func(*mailqueue.Envelope) string, report func(wire.ScanProgress) error) ([]wire.SummaryRow, error) {
+	const reportEvery = 4096
+	total, err := scanSize(ctx, s.broker, filter)
+	if err != nil {
+		return nil, err
+	}
+	type rowKey struct{ queue, key string }
+	tallies := map[rowKey]*tally{}
+	progress := wire.ScanProgress{Total: total}
+	err = scan(ctx, s.broker, filter, func(e *mailqueue.Envelope, matches bool) error {
+		if matches {
+			key := rowKey{e.Queue, keyOf(e)}
+			if tallies[key] == nil && len(tallies) >= maxSummaryKeys {
+				key.key = otherKeys
+			}
+			if tallies[key] == nil {
+				key.key = strings.Clone(key.key) // or it may keep its whole envelope alive
+				tallies[key] = &tally{SummaryRow: wire.SummaryRow{Queue: key.queue, Key: key.key}}
+			}
+			tallies[key].add(e)
+		}
+		if progress.Scanned++; progress.Scanned%reportEvery == 1 {
+			return report(progress)
+		}
+		return nil
+	})
+	rows := make([]wire.SummaryRow, 0, len(tallies))
+	for _, t := range tallies {
+		rows = append(rows, t.SummaryRow)
+	}
+	return rows, err
+}
+
+// A tally is a row in the making.
+type tally struct {
+	wire.SummaryRow
+	lastFailure time.Time
+}
+
+func (t *tally) add(e *mailqueue.Envelope) {
+	t.Size++
+	t.Bytes += e.Size
+	switch e.State {
+	case mailqueue.Ready:
+		t.Ready++
+	case mailqueue.Scheduled:
+		t.Scheduled++
+	case mailqueue.Leased:
+		t.Leased++
+	case mailqueue.Held:
+		t.Held++
+	}
+	if t.Oldest.IsZero() || e.Enqueued.Before(t.Oldest) {
+		t.Oldest = wire.Time(e.Enqueued)
+	}
+	if e.State != mailqueue.Held && !e.Due.IsZero() && (t.NextDue.IsZero() || e.Due.Before(t.NextDue)) {
+		t.NextDue = wire.Time(e.Due)
+	}
+	if failure := errorOf(e); failure != "" && !e.LastAttempt.Time.Before(t.lastFailure) {
+		t.LastError, t.lastFailure = failure, e.LastAttempt.Time
+	}
+}
+
+func (s *Server) timeline(x *exchange) error {
+	const mostBounds = 1000
+	name, spans := x.params.String("queue"), x.params.Durations("within")
+	if len(spans) == 0 {
+		spans = []time.Duration{time.Minute, 5 * time.Minute, 15 * time.Minute, time.Hour, 4 * time.Hour, 24 * time.Hour}
+	}
+	if !slices.IsSorted(spans) || spans[0] < 0 || len(spans) > mostBounds {
+		x.params.Failf("within", "give up to %d durations that grow from 0", mostBounds)
+	}
+	queues, err := queuesOf(x.ctx, s.broker, name)
+	if err = cmp.Or(x.params.Done(), err); err != nil {
+		return err
+	}
+	now := s.broker.Now()
+	bounds, buckets := make([]time.Time, len(spans)), make([]wire.Bucket, len(spans)+1)
+	for i, span := range spans {
+		bounds[i] = wire.Time(now.Add(span).Truncate(time.Millisecond))
+		buckets[i].Before = bounds[i]
+	}
+	for _, queue := range queues {
+		counts, err := s.broker.Queue(queue.Name).Timeline(x.ctx, bounds)
+		if err != nil {
+			return err
+		}
+		for i, count := range counts {
+			buckets[i].Count += count
+		}
+	}
+	return x.reply(http.StatusOK, wire.Timeline{Buckets: buckets})
+}

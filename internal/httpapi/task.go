@@ -1,0 +1,229 @@
+package httpapi
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/mailqueued/internal/wire"
+	"example.com/mailqueued/mailqueue"
+)
+
+const (
+	maxRunningTasks = 16
+	maxWaitingTasks = 1000
+	maxEndedTasks   = 1000
+)
+
+// A job is what a task has to do.
+type job struct {
+	filter mailqueue.Filter
+	action mailqueue.Action
+	dryRun bool
+	// james is set if WebAdmin asked for it.
+	james *jamesRemoval
+}
+
+// A task is a job with its progress.
+type task struct {
+	james  *jamesRemoval
+	cancel context.CancelFunc
+	ended  chan struct{}
+
+	mu    sync.Mutex
+	state taskState
+}
+
+type taskState struct {
+	wire.Task
+	canceling bool
+	// remaining is the size of WebAdmin's queue when the task ended.
+	remaining int64
+}
+
+func (t *task) snapshot() taskState {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.state
+}
+
+func (t *task) update(change func(*taskState)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.state)
+}
+
+func (t *task) requestCancel() {
+	t.update(func(state *taskState) { state.canceling = state.Ended.IsZero() })
+	t.cancel()
+}
+
+// await returns the task's state once it has ended, wait has passed, or ctx has ended.
+func (t *task) await(ctx context.Context, wait time.Duration) taskState {
+	select {
+	case <-t.ended:
+	case <-time.After(wait):
+	case <-ctx.Done():
+	}
+	return t.snapshot()
+}
+
+// A taskList runs tasks, and remembers the latest.
+type taskList struct {
+	life    context.Context
+	broker  *mailqueue.Broker
+	logger  *slog.Logger
+	slots   chan struct{}
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	byID  map[string]*task
+	ended []string // oldest first
+}
+
+func newTaskList(life context.Context, broker *mailqueue.Broker, logger *slog.Logger) *taskList {
+	return &taskList{life: life, broker: broker, logger: logger, slots: make(chan struct{}, maxRunningTasks), byID: map[string]*task{}}
+}
+
+// wait returns when all tasks have ended. Their life must have ended first.
+func (l *taskList) wait() {
+	l.mu.Lock() // a start that saw the list alive has added its task by now
+	defer l.running.Wait()
+	l.mu.Unlock()
+}
+
+func (l *taskList) start(ctx context.Context, j job) (*task, error) {
+	const longestFilter = 1000
+	t := &task{james: j.james, ended: make(chan struct{})}
+	t.state.Task = wire.Task{
+		ID: newUUID(), Action: j.action.Kind, Target: j.action.Queue, DryRun: j.dryRun,
+		Filter: fmt.Sprintf("%.*s", longestFilter, wire.FilterQuery(j.filter)),
+		Status: wire.TaskWaiting, Submitted: wire.Time(l.broker.Now()),
+	}
+	// The bound is set now, since the task may have to wait for its turn.
+	next, err := l.broker.NextID(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if j.filter.Before == 0 || j.filter.Before > next {
+		j.filter.Before = next
+	}
+	if t.state.Total, err = scanSize(ctx, l.broker, j.filter); err != nil {
+		return nil, err
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.life.Err() != nil {
+		return nil, errStopping
+	}
+	if len(l.byID)-len(l.ended) >= maxRunningTasks+maxWaitingTasks {
+		return nil, wire.Errorf(mailqueue.ErrFull, "%d tasks are waiting already", maxWaitingTasks)
+	}
+	life, cancel := context.WithCancel(l.life)
+	t.cancel, l.byID[t.state.ID] = cancel, t
+	l.running.Go(func() {
+		defer cancel()
+		l.conclude(life, t, j, l.run(life, t, j))
+	})
+	return t, nil
+}
+
+func (l *taskList) run(ctx context.Context, t *task, j job) error {
+	select {
+	case l.slots <- struct{}{}:
+		defer func() { <-l.slots }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	t.update(func(state *taskState) { state.Status, state.Started = wire.TaskRunning, wire.Time(l.broker.Now()) })
+	report := func(p mailqueue.Progress) {
+		t.update(func(state *taskState) { state.Scanned, state.Done, state.Pending = p.Scanned, p.Done, p.Pending })
+	}
+	if j.dryRun {
+		return l.rehearse(ctx, j, report)
+	}
+	progress, err := l.broker.Apply(ctx, j.filter, j.action, report)
+	report(progress)
+	return err
+}
+
+func (l *taskList) rehearse(ctx context.Context, j job, report func(mailqueue.Progress)) error {
+	var progress mailqueue.Progress
+	return scan(ctx, l.broker, j.filter, func(e *mailqueue.Envelope, matches bool) error {
+		switch progress.Scanned++; {
+		case !matches || !j.action.Affects(e):
+		case e.State == mailqueue.Leased && j.action.Kind != mailqueue.ActionRelease:
+			progress.Pending++
+		default:
+			progress.Done++
+		}
+		report(progress)
+		return nil
+	})
+}
+
+func (l *taskList) conclude(ctx context.Context, t *task, j job, err error) {
+	defer close(t.ended)
+	var left mailqueue.Counts
+	if j.james != nil {
+		left, _ = l.broker.Queue(j.filter.Queue).Counts(context.WithoutCancel(ctx)) // it is only ever shown
+	}
+	t.update(func(state *taskState) {
+		state.Status, state.Ended = wire.TaskCompleted, wire.Time(l.broker.Now())
+		state.canceling, state.remaining = false, left.Size()
+		if err != nil && ctx.Err() != nil {
+			state.Status = wire.TaskCanceled
+		} else if err != nil {
+			state.Status, state.Failure = wire.TaskFailed, wire.Fail(err)
+		}
+	})
+	state := t.snapshot()
+	if !j.dryRun {
+		attrs := []any{"task", state.ID, "action", state.Action, "filter", state.Filter, "status", state.Status, "done", state.Done, "pending", state.Pending}
+		if state.Error != nil {
+			l.logger.Error("a task failed", append(attrs, "error", err)...)
+		} else {
+			l.logger.Info("a task ended", attrs...)
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended = append(l.ended, state.ID); len(l.ended) > maxEndedTasks {
+		delete(l.byID, l.ended[0])
+		l.ended = l.ended[1:]
+	}
+}
+
+func (l *taskList) find(id string) (*task, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.byID[strings.ToLower(id)]; t != nil {
+		return t, nil
+	}
+	return nil, wire.Errorf(mailqueue.ErrNotFound, "the task %.40q can not be found; a restart forgets tasks", id)
+}
+
+// all returns the tasks, newest first.
+func (l *taskList) all() []*task {
+	l.mu.Lock()
+	tasks := slices.Collect(maps.Values(l.byID))
+	l.mu.Unlock()
+	slices.SortFunc(tasks, func(a, b *task) int { return b.snapshot().Submitted.Compare(a.snapshot().Submitted) })
+	return tasks
+}
+
+// newUUID returns a UUID of version 4 (RFC 9562, 5.4), which is what James's clients expect of a task's ID.
+func newUUID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
