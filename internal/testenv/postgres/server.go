@@ -225,8 +225,8 @@ func (s *Server) connected(use func(context.Context, *pgx.Conn) error) error {
 func (s *Server) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(s.bin, program), args...)
 	cmd.Dir = s.dir
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.account}
-	endWithParent(cmd.SysProcAttr)
+	cmd.SysProcAttr = testenv.ChildAttr(syscall.SIGQUIT)
+	cmd.SysProcAttr.Credential = s.account
 	return cmd
 }
 

@@ -1,0 +1,150 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+// applicationPrefix and a daemon's ID name its connections, so that a takeover can end them.
+const applicationPrefix = "mailqueued "
+
+func (s *Store) applicationName() string { return applicationPrefix + strconv.FormatInt(s.id, 10) }
+
+// pools keeps three kinds of work from waiting for each other's connections.
+type pools struct {
+	durable *pgxpool.Pool // commits, which wait for the disk and the standby
+	quick   *pgxpool.Pool // writes that a crash may undo without harm: IDs, claims, promotions, housekeeping
+	reads   *pgxpool.Pool
+}
+
+func (s *Store) openPools() (err error) {
+	if s.durable, err = s.newPool(2, true); err != nil {
+		return err
+	}
+	if s.quick, err = s.newPool(6, false); err != nil {
+		return err
+	}
+	s.reads, err = s.newPool(4, false)
+	return err
+}
+
+func (p pools) each(do func(*pgxpool.Pool)) {
+	for _, pool := range []*pgxpool.Pool{p.durable, p.quick, p.reads} {
+		if pool != nil {
+			do(pool)
+		}
+	}
+}
+
+func (s *Store) newPool(size int32, durable bool) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig("sslmode=disable") // only for the pool's defaults
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig, config.MaxConns = s.config.Copy(), size
+	config.MaxConnLifetimeJitter = config.MaxConnLifetime / 2
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		if err := s.configure(ctx, conn); err != nil {
+			return err
+		}
+		if err := skipLostIDs(ctx, conn); err != nil || durable {
+			return err
+		}
+		_, err := conn.Exec(ctx, `SET synchronous_commit = off`)
+		return err
+	}
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// connect makes a connection outside the pools.
+func (s *Store) connect(ctx context.Context) (*pgx.Conn, error) {
+	conn, err := pgx.ConnectConfig(ctx, s.config)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.configure(ctx, conn); err != nil {
+		hangUp(conn)
+		return nil, err
+	}
+	return conn, nil
+}
+
+func hangUp(conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx) // the socket is closed whatever it returns
+}
+
+// configure overrides those of the server's settings that the store relies on.
+func (s *Store) configure(ctx context.Context, conn *pgx.Conn) error {
+	// A daemon that freezes inside a transaction must not keep its locks until the takeover.
+	idle := max(s.takeover/4, 5*time.Second)
+	_, err := conn.Exec(ctx, `
+		SET search_path = `+pgx.Identifier{s.schema}.Sanitize()+`;
+		SET application_name = '`+s.applicationName()+`';
+		SET idle_in_transaction_session_timeout = `+strconv.FormatInt(idle.Milliseconds(), 10)+`;
+		SET default_transaction_isolation = 'read committed';
+		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+
+		-- Each statement has one good plan, whatever the statistics of the moment say.
+		SET plan_cache_mode = force_generic_plan;
+		SET enable_seqscan = off;
+		SET enable_bitmapscan = off;
+		SET enable_sort = off;
+		SET max_parallel_workers_per_gather = 0;
+		SET jit = off`)
+	return err
+}
+
+// The SQLSTATE codes and classes that the store acts on.
+const (
+	codeNotNull      = "23502"
+	codeDeadlock     = "40P01"
+	codeDiskFull     = "53100"
+	classData        = "22"
+	classConstraint  = "23"
+	classOverTheSize = "54"
+)
+
+// refused reports whether the server turned a statement down with one of the
+// codes or classes, or with any if none is given. The transaction then had no effect.
+func refused(err error, codes ...string) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.SeverityUnlocalized == "ERROR" &&
+		(len(codes) == 0 || slices.ContainsFunc(codes, func(code string) bool { return strings.HasPrefix(pgErr.Code, code) }))
+}
+
+// A databaseError is a driver's error on one line.
+type databaseError struct{ cause error }
+
+func (e databaseError) Unwrap() error { return e.cause }
+
+func (e databaseError) Error() string {
+	// The driver gives a line to each try, and tries a host with and without TLS.
+	lines := slices.Compact(strings.Split(strings.ReplaceAll(e.cause.Error(), "\t", ""), "\n"))
+	return "PostgreSQL: " + strings.ReplaceAll(strings.Join(lines, "; "), ":; ", ": ")
+}
+
+// explain turns an error from the driver into one for the store's caller.
+func (s *Store) explain(err error) error {
+	switch health := s.Health(); {
+	case err == nil:
+		return nil
+	case refused(err, codeDiskFull):
+		return fmt.Errorf("%w: %w", mailqueue.ErrNoSpace, databaseError{err})
+	case health != nil && errors.Is(err, context.Canceled): // by the end of the session
+		return health
+	}
+	return databaseError{err}
+}

@@ -1,0 +1,50 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// myTurn is true for one daemon at a time.
+const myTurn = `(SELECT pg_try_advisory_xact_lock($1))`
+
+// foldTally adds the tally to the lanes' rows. The totals stay as they are.
+const foldTally = `
+	WITH folded AS (DELETE FROM tally WHERE ` + myTurn + ` RETURNING *),
+	     named AS (INSERT INTO queue SELECT DISTINCT queue FROM folded ON CONFLICT DO NOTHING)
+	INSERT INTO lane AS l (queue, grp, priority, promoted, ready, scheduled, leased, held, bytes, blockers, last_error)
+	SELECT queue, grp, priority, promoted, ` + countSums + `, sum(blockers), max(last_error)
+	FROM folded GROUP BY queue, grp, priority, promoted
+	ON CONFLICT (queue, grp, priority, promoted) DO UPDATE SET
+		ready = l.ready + excluded.ready, scheduled = l.scheduled + excluded.scheduled, leased = l.leased + excluded.leased,
+		held = l.held + excluded.held, bytes = l.bytes + excluded.bytes, blockers = l.blockers + excluded.blockers,
+		last_error = greatest(l.last_error, excluded.last_error)`
+
+// dropEmptyGroups removes a group's lanes together, since any of them may have its last error.
+const dropEmptyGroups = `
+	DELETE FROM lane AS l WHERE ` + myTurn + ` AND (ready, scheduled, leased, held, bytes) = (0, 0, 0, 0, 0)
+	AND (SELECT true FROM lane WHERE queue = l.queue AND grp = l.grp
+	     AND (ready, scheduled, leased, held, bytes) <> (0, 0, 0, 0, 0) LIMIT 1) IS NULL`
+
+const forgetIdempotency = `
+	DELETE FROM idempotency WHERE ctid = ANY (ARRAY(
+		SELECT ctid FROM idempotency WHERE until <= $1 ORDER BY until LIMIT ` + pageSizeSQL + ` FOR UPDATE SKIP LOCKED))`
+
+// tidy does the housekeeping, which any daemon may.
+func (s *Store) tidy(ctx context.Context) error {
+	batch := &pgx.Batch{}
+	batch.Queue(foldTally, s.lockID("fold", 0))
+	batch.Queue(dropEmptyGroups, s.lockID("fold", 0))
+	if err := s.quick.SendBatch(ctx, batch).Close(); err != nil {
+		return err
+	}
+	for more := true; more; {
+		tag, err := s.quick.Exec(ctx, forgetIdempotency, s.Now().UnixMilli())
+		if err != nil {
+			return err
+		}
+		more = tag.RowsAffected() == pageSize
+	}
+	return s.trimHistory(ctx)
+}

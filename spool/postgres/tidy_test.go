@@ -1,0 +1,54 @@
+package postgres
+
+import (
+	"testing"
+	"time"
+
+	"example.com/mailqueued/internal/testenv"
+	"example.com/mailqueued/mailqueue"
+)
+
+func TestHousekeepingLeavesNothingOfMailThatHasGone(t *testing.T) {
+	t.Parallel()
+	n := openWith(t, newSpool(t), Options{HistoryAge: time.Hour})
+	put := n.upload()
+	put.IdempotencyKey, put.IdempotentUntil = "key", n.Now().Add(time.Hour)
+	put.Envelopes[0].Key, put.Envelopes[0].Group = "key", "group"
+	must(t, n.commit(mailqueue.Batch{
+		Puts: []*mailqueue.Put{put}, Events: []mailqueue.Event{mailqueue.NewEvent(mailqueue.EventHeld, put.Envelopes[0], n.Now())},
+	}))
+	must(t, n.tidy(t.Context()))
+	must(t, n.removeAll(put.Envelopes[0]))
+	must(t, n.tidy(t.Context()))
+	if n.rows("idempotency") != 1 || n.rows("history") != 1 {
+		t.Error("housekeeping removed a key or an event before its time")
+	}
+
+	n.clock.shift.Add((2 * time.Hour).Microseconds())
+	for _, table := range []string{"mail", "chunk", "upload", "last_value", "idempotency", "history", "tally", "lane"} {
+		testenv.Eventually(t, table+" to be empty", func() bool { return n.tidy(t.Context()) == nil && n.rows(table) == 0 })
+	}
+	if counts, err := n.Counts(t.Context()); err != nil || len(counts) != 1 {
+		t.Errorf("the queues are %v, %v; want the one, empty", counts, err)
+	}
+}
+
+func TestHistoryKeepsTheNewestEventsWithinItsBytes(t *testing.T) {
+	t.Parallel()
+	const limit = 2000
+	n := openWith(t, newSpool(t), Options{HistoryBytes: limit})
+	e := n.put()
+	const events = 100
+	for i := range events {
+		event := mailqueue.NewEvent(mailqueue.EventAttempted, e, n.Now())
+		event.Attempt = i + 1
+		must(t, n.commit(mailqueue.Batch{Events: []mailqueue.Event{event}}))
+	}
+	must(t, n.tidy(t.Context()))
+	var size int
+	must(t, n.reads.QueryRow(t.Context(), `SELECT sum(size) FROM history`).Scan(&size))
+	kept, err := n.History(t.Context(), mailqueue.HistoryQuery{ID: e.ID})
+	if must(t, err); size > limit || size < limit/2 || kept[len(kept)-1].Attempt != events || kept[0].Attempt != events-len(kept)+1 {
+		t.Errorf("%d events in %d bytes are left, from attempt %d", len(kept), size, kept[0].Attempt)
+	}
+}
