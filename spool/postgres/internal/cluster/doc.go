@@ -1,0 +1,2 @@
+// Package cluster tests several built daemons that share one PostgreSQL database.
+package cluster
