@@ -103,12 +103,11 @@ func (r Reporter) Compose(e *mailqueue.Envelope, body io.Reader, report Report) 
 		return nil, err
 	}
 	// 8-bit text stays undeclared: a report is better sent to a 7-bit hop than lost.
-	sender, ascii := mailtext.ASCIIAddress(e.Sender)
+	_, ascii := mailtext.ASCIIAddress(e.Sender)
 	return &mailqueue.Submission{
 		Queue: r.Queue,
 		Mail: mailqueue.Mail{
 			Recipients: mailqueue.To(e.Sender),
-			Group:      mailqueue.Domain(sender),
 			Priority:   e.Priority, // RFC 6710 section 4.6
 			Params:     mailqueue.Params{UTF8: !ascii},
 		},
@@ -120,6 +119,9 @@ func (r Reporter) Compose(e *mailqueue.Envelope, body io.Reader, report Report) 
 // [mailqueue.Config.Bouncer]. A reason that starts with an enhanced status code
 // sets the report's status, which is otherwise 5.0.0.
 func (r Reporter) Bounce(_ context.Context, e *mailqueue.Envelope, body io.Reader, reason string) (*mailqueue.Submission, error) {
+	if !mailtext.SafeAddress(e.Sender) {
+		return nil, &mailqueue.InvalidError{Field: "sender", Reason: "it is not an address that a report could go to"}
+	}
 	status, reason := "5.0.0", cmp.Or(reason, "returned by the postmaster")
 	if match := leadingStatus.FindStringSubmatch(reason); match != nil {
 		status, reason = match[1], reason[len(match[0]):]

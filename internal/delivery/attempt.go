@@ -38,6 +38,8 @@ type attempt struct {
 	lostReply bool
 	// spoolErr is our own failure to read the mail.
 	spoolErr error
+	// reportErr is why a report cannot be made or stored.
+	reportErr error
 	// backedOffUntil is set if this attempt backed its hop off.
 	backedOffUntil time.Time
 }
@@ -82,7 +84,7 @@ func (d *Deliverer) deliver(lease *mailqueue.Lease) {
 	case d.draining.Err() != nil || a.route == nil || a.route.hopName(lease.Group) != lease.Hop(): // or reloaded since
 		a.giveBack()
 	default:
-		a.hop = d.hops.begin(lease.Hop(), a.route)
+		a.hop = d.hops.begin(lease.Hop(), a.route, a.settings)
 		a.try()
 		if tried := a.tellHop(); tried {
 			d.persist(lease, a.settle)
@@ -176,7 +178,7 @@ func (a *attempt) writeMaildir() {
 		}
 		if err != nil {
 			a.ending, a.last.Stage, a.last.Error = noSession, stageMaildir, err.Error()
-			a.decideRest(deferred("4.3.0", "the mailbox cannot be written")) // its path is not the sender's business
+			a.decideRest(deferred("4.3.0", err.Error()))
 			return
 		}
 		a.fates[i] = fate{result: mailqueue.Delivered, status: "2.0.0", reason: "written to the maildir", success: bounce.Delivered}

@@ -62,6 +62,8 @@ func New(broker *mailqueue.Broker, config Config) (*Deliverer, error) {
 		unrouted: make(chan string, maxUnroutedLogs), stopped: make(chan struct{}),
 	}
 	d.settings.Store(s)
+	d.sweeper = newSweeper(d)
+	d.hops = &hops{sweeper: d.sweeper, log: d.log, now: broker.Now, settings: s, byName: map[string]*hop{}}
 	d.consumer, err = broker.Queue(Queue).Consumer(mailqueue.ConsumerOptions{
 		MaxUnsettled: s.MaxSockets + maxSettling,
 		Route:        d.hopFor,
@@ -69,8 +71,7 @@ func New(broker *mailqueue.Broker, config Config) (*Deliverer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.sweeper = newSweeper(d)
-	d.hops = &hops{consumer: d.consumer, sweeper: d.sweeper, log: d.log, now: broker.Now, byName: map[string]*hop{}}
+	d.hops.consumer = d.consumer
 	d.sending, d.cut = context.WithCancelCause(context.Background())
 	d.draining, d.drain = context.WithCancelCause(d.sending)
 	return d, nil
@@ -86,7 +87,8 @@ func (d *Deliverer) hopFor(domain string) mailqueue.Hop {
 		}
 		return mailqueue.Hop{Name: domain}
 	}
-	return mailqueue.Hop{Name: route.hopName(domain), Limit: route.firstConcurrency(), Rate: route.Rate}
+	name := route.hopName(domain)
+	return mailqueue.Hop{Name: name, Limit: d.hops.limit(name, route), Rate: route.Rate}
 }
 
 // Run delivers until [Deliverer.Shutdown], or until the broker fails. When it
@@ -160,10 +162,10 @@ func (d *Deliverer) Reload(config Config) error {
 	if err != nil {
 		return err
 	}
+	d.hops.reset(s)
 	d.settings.Store(s)
-	d.pool.retire(d.sending, time.Now())
-	d.hops.reset()
 	d.consumer.Reroute()
+	d.pool.retire(d.sending, time.Now())
 	d.warnIfNoRoutes()
 	return nil
 }

@@ -30,7 +30,8 @@ type hop struct {
 	inFlight  int
 	calmUntil time.Time
 	keepUntil time.Time
-	failing   bool
+	failing   bool                  // it has been backed off since it last worked
+	cleared   bool                  // the engine is known to hold no back-off for it
 	broken    map[mailqueue.ID]bool // since a transaction last ran to its end
 	avoid     map[smtpclient.Endpoint]time.Time
 }
@@ -42,17 +43,32 @@ type hops struct {
 	log      *slog.Logger
 	now      func() time.Time // the broker's clock
 
-	mu     sync.Mutex
-	byName map[string]*hop
+	// limits holds the caps that differ from a hop's first, by name. The engine
+	// asks for them under its own lock, where mu cannot be taken.
+	limits sync.Map
+
+	mu       sync.Mutex
+	settings *settings // under which byName was made
+	byName   map[string]*hop
+}
+
+// limit returns the present cap of a route's hop.
+func (hs *hops) limit(name string, route *route) int {
+	if limit, ok := hs.limits.Load(name); ok {
+		return limit.(int)
+	}
+	return route.firstConcurrency()
 }
 
 // begin counts an attempt, which must end in one of worked, refused, broke and abandoned.
-func (hs *hops) begin(name string, route *route) *hop {
+func (hs *hops) begin(name string, route *route, s *settings) *hop {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	h := hs.byName[name]
-	if h == nil {
+	if h == nil || s != hs.settings {
 		h = &hop{name: name, route: route, limit: route.firstConcurrency()}
+	}
+	if s == hs.settings {
 		hs.byName[name] = h
 	}
 	h.inFlight++
@@ -136,6 +152,7 @@ func (hs *hops) slowDown(h *hop, limit int) {
 func (hs *hops) setLimit(h *hop, limit int) {
 	if h.limit != limit && hs.current(h) {
 		h.limit = limit
+		hs.limits.Store(h.name, limit)
 		hs.consumer.SetHopLimit(h.name, limit)
 	}
 }
@@ -149,7 +166,7 @@ func (hs *hops) backOff(h *hop, failure mailqueue.Attempt) time.Time {
 		return time.Time{}
 	}
 	until := hs.consumer.BackOff(h.name, h.route.Retry, failure)
-	h.failing, h.calmUntil = true, time.Time{}
+	h.failing, h.cleared, h.calmUntil = true, false, time.Time{}
 	h.keepUntil = time.Now().Add(until.Sub(hs.now())).Add(hopMemory)
 	hs.setLimit(h, h.route.firstConcurrency())
 	hs.sweeper.hopFailed(h.name, failure.Time)
@@ -165,6 +182,10 @@ func (hs *hops) backOff(h *hop, failure mailqueue.Attempt) time.Time {
 }
 
 func (hs *hops) recover(h *hop) {
+	if h.cleared || !hs.current(h) {
+		return
+	}
+	h.cleared = true
 	hs.consumer.Recover(h.name)
 	if h.failing {
 		h.failing = false
@@ -203,9 +224,10 @@ func (hs *hops) forgetIdle(now time.Time) {
 }
 
 // reset gives every hop a fresh start, since a reload may have mended its route.
-func (hs *hops) reset() {
+func (hs *hops) reset(s *settings) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
+	hs.settings = s
 	for _, h := range hs.byName {
 		hs.consumer.Recover(h.name)
 		hs.forget(h)
@@ -213,7 +235,7 @@ func (hs *hops) reset() {
 }
 
 func (hs *hops) forget(h *hop) {
-	hs.consumer.SetHopLimit(h.name, 0)
+	hs.limits.Delete(h.name)
 	hs.sweeper.forget(h.name)
 	delete(hs.byName, h.name)
 }

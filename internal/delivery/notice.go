@@ -28,7 +28,7 @@ func (s *settings) noticeDue(e *mailqueue.Envelope, failedAt time.Time) bool {
 // noticeDelay sends the notice if it is due, and returns the attributes that say so.
 func (a *attempt) noticeDelay(now time.Time) map[string]string {
 	e := &a.lease.Envelope
-	if a.ending == unknown || !a.settings.noticeDue(e, now) {
+	if a.ending == unknown || a.reportErr != nil || !a.settings.noticeDue(e, now) {
 		return nil
 	}
 	if !a.sendNotice(a.draining, a.settings, e, a.storedBody(), a.report(bounce.Delayed)) {

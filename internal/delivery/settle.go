@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -37,7 +36,7 @@ func (d *Deliverer) persist(lease *mailqueue.Lease, settle func() error) {
 
 // settle records each recipient's fate, in one write with the reports about them.
 func (a *attempt) settle() error {
-	if a.spoolErr != nil {
+	if a.spoolErr != nil { // a damaged mail has been set aside by now, and its lease is lost
 		a.last.Stage = stageSpool
 		a.decideRest(deferred("4.3.0", a.spoolErr.Error()))
 	}
@@ -51,19 +50,23 @@ func (a *attempt) settle() error {
 		Outcomes: make([]mailqueue.Outcome, len(a.fates)),
 		Host:     a.last.Host, Stage: a.last.Stage, Transcript: a.last.Transcript,
 	}
-	var reportErr error
-	if settlement.New, reportErr = a.reports(); reportErr != nil {
-		a.log.Error("cannot compose a report to the sender", "id", a.lease.ID, "error", reportErr)
+	if a.reportErr == nil {
+		settlement.New, a.reportErr = a.reports()
 	}
 	for i, fate := range a.fates {
-		outcome := a.outcome(fate, reportErr)
-		settlement.Outcomes[i] = outcome
-		if outcome.Result == mailqueue.Deferred && settlement.RetryAfter == 0 {
+		settlement.Outcomes[i] = a.outcome(fate)
+		if fate.result == mailqueue.Deferred && settlement.RetryAfter == 0 {
 			settlement.RetryAfter = a.retryAfter(now)
 			settlement.Attributes = a.noticeDelay(now)
 		}
 	}
-	return a.lease.Settle(settling, settlement)
+	err := a.lease.Settle(settling, settlement)
+	_, invalid := errors.AsType[*mailqueue.InvalidError](err)
+	if a.reportErr == nil && (invalid || errors.Is(err, mailqueue.ErrTooLarge)) {
+		a.reportErr = err // repeating it would never end
+		return a.settle()
+	}
+	return err
 }
 
 func (a *attempt) expire() {
@@ -86,21 +89,21 @@ func join(first, second string) string {
 	return first + ": " + second
 }
 
-func (a *attempt) outcome(f fate, reportErr error) mailqueue.Outcome {
+// outcome dead-letters a failure that cannot be reported, so that it is not lost
+// in silence. That includes the failure of a report: no bounce of a bounce.
+func (a *attempt) outcome(f fate) mailqueue.Outcome {
 	outcome := mailqueue.Outcome{Result: f.result, Reply: join(f.reason, f.reply)}
-	if f.result == mailqueue.Bounced && f.reason != "" {
+	if f.result != mailqueue.Bounced {
+		return outcome
+	}
+	if f.reason != "" {
 		outcome.Reply = f.status + " " + outcome.Reply
 	}
-	damaged := errors.Is(cmp.Or(a.spoolErr, reportErr), mailqueue.ErrDamaged)
-	switch {
-	case f.result == mailqueue.Delivered:
-	case damaged:
-		outcome.Result, outcome.Reply = mailqueue.Rejected, cmp.Or(a.spoolErr, reportErr).Error()
-	case f.result == mailqueue.Deferred:
-	case !bounce.CanReport(&a.lease.Envelope): // no bounce of a bounce
+	if a.reportErr != nil {
+		outcome.Reply += "; no report could be made: " + a.reportErr.Error()
+	}
+	if a.reportErr != nil || !bounce.CanReport(&a.lease.Envelope) {
 		outcome.Result = mailqueue.Rejected
-	case reportErr != nil: // no failure without its report
-		outcome.Result = mailqueue.Deferred
 	}
 	return outcome
 }

@@ -141,22 +141,11 @@ func (s sweep) behind(match func(*mailqueue.Envelope, outage) bool) mailqueue.Fi
 	}
 }
 
+// expire bounces, or for the null sender dead-letters, what has outlived its lifetime.
 func (s sweep) expire(ctx context.Context) error {
-	reason := statusExpired + " " + s.settings.expiredReason()
-	anyUnreportable := false
-	expired := func(reportable bool) mailqueue.Filter {
-		return s.behind(func(e *mailqueue.Envelope, o outage) bool {
-			if o.failedAt.Before(s.settings.expiry(e)) {
-				return false
-			}
-			anyUnreportable = anyUnreportable || !bounce.CanReport(e)
-			return bounce.CanReport(e) == reportable
-		})
-	}
-	_, err := s.broker.Apply(ctx, expired(true), mailqueue.Action{Kind: mailqueue.ActionBounce, Reason: reason}, nil)
-	if err == nil && anyUnreportable { // no bounce of a bounce
-		_, err = s.broker.Apply(ctx, expired(false), mailqueue.Action{Kind: mailqueue.ActionMove, Queue: mailqueue.DeadQueue, Reason: reason}, nil)
-	}
+	expired := s.behind(func(e *mailqueue.Envelope, o outage) bool { return !o.failedAt.Before(s.settings.expiry(e)) })
+	action := mailqueue.Action{Kind: mailqueue.ActionBounce, Reason: statusExpired + " " + s.settings.expiredReason()}
+	_, err := s.broker.Apply(ctx, expired, action, nil)
 	return err
 }
 

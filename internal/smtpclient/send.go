@@ -122,7 +122,10 @@ func (t *transaction) next(stage string, timeout time.Duration) (Reply, error) {
 		return reply, err
 	}
 	if reply.Code == 530 { // RFC 3207 section 4, RFC 4954 section 6: about us, not the mail
-		return reply, t.refused(StageAuth, reply)
+		if stage == StageMail {
+			stage = StageAuth
+		}
+		return reply, t.refused(stage, reply)
 	}
 	if reply.Code < 400 && reply.OK() == (stage == StageData) {
 		return reply, t.fail(stage, fmt.Errorf("reply out of turn: %.200s", reply))
