@@ -1,0 +1,172 @@
+package com.example.mailqueued.james;
+
+import static com.example.mailqueued.james.DaemonException.NOT_FOUND;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.net.URLEncoder;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+
+import com.example.mailqueued.james.Http.Content;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+
+/** The routes of docs/http.md that the plug-in uses. Each method is one try. */
+final class Api {
+    /** The daemon saturates at about this, too. */
+    private static final Duration LONGEST = Duration.ofNanos(Long.MAX_VALUE);
+    private static final Set<String> UNFINISHED = Set.of("waiting", "running");
+
+    private final MailqueuedSettings settings;
+    private final Http http;
+
+    Api(MailqueuedSettings settings) {
+        this.settings = settings;
+        this.http = new Http(settings);
+    }
+
+    /** Returns why the daemon takes no mail, if it does not. */
+    Optional<String> problem() throws DaemonException {
+        JsonNode status = call("GET", "/v1/status", Content.NONE, "now");
+        return Optional.of(status.path("problem").asText()).filter(problem -> !problem.isEmpty());
+    }
+
+    /** Enqueues the frames in order, and returns the refusal of each. */
+    List<Optional<DaemonException>> enqueue(String queue, List<Content> frames) throws DaemonException {
+        Content batch = new Content() {
+            @Override
+            public long size() {
+                return frames.stream().mapToLong(Content::size).sum();
+            }
+
+            @Override
+            public void writeTo(OutputStream out) throws IOException {
+                for (Content frame : frames) {
+                    frame.writeTo(out);
+                }
+            }
+        };
+        return refusals(call("POST", path(queue) + "/batch?timeout=" + daemonWait(), batch, "results"), frames.size());
+    }
+
+    /** Settles leases, and returns the refusal of each. */
+    List<Optional<DaemonException>> settle(List<ObjectNode> settlements) throws DaemonException {
+        ObjectNode request = Http.JSON.createObjectNode();
+        request.putArray("settlements").addAll(settlements);
+        return refusals(call("POST", "/v1/settle", Content.of(request.toString().getBytes(UTF_8)), "results"), settlements.size());
+    }
+
+    private List<Optional<DaemonException>> refusals(JsonNode reply, int expected) throws DaemonException {
+        List<Optional<DaemonException>> refusals = new ArrayList<>(expected);
+        for (JsonNode result : reply.get("results")) {
+            refusals.add(Optional.ofNullable(result.get("error")).map(DaemonException::of));
+        }
+        if (refusals.size() != expected) {
+            throw http.notTheDaemon(refusals.size() + " results for " + expected + " requests");
+        }
+        return refusals;
+    }
+
+    /** Opens a consumer, with no credit yet. */
+    FrameReader consume(String queue) throws DaemonException {
+        String path = path(queue) + "/consumers?inline=" + Body.MEMORY_LIMIT + "&heartbeat=" + format(settings.heartbeat);
+        try {
+            return new FrameReader(http.open("POST", path, Content.NONE, settings.heartbeat.multipliedBy(3)));
+        } catch (DaemonException e) {
+            throw e.is(NOT_FOUND) ? http.notTheDaemon(e.getMessage()) : e;
+        }
+    }
+
+    /** Lets the daemon send {@code total} mails since the consumer was opened. It is also a heartbeat. */
+    void grant(String consumer, long total) throws DaemonException {
+        http.call("POST", "/v1/consumers/" + escape(consumer) + "/credit?total=" + total, Content.NONE);
+    }
+
+    /** Voids a consumer's credit, and keeps its leases. It is also a heartbeat. */
+    void stop(String consumer) throws DaemonException {
+        http.call("POST", "/v1/consumers/" + escape(consumer) + "/credit?stop=true", Content.NONE);
+    }
+
+    /** Ends a consumer, and releases its unsettled mail. */
+    void close(String consumer) throws DaemonException {
+        http.call("DELETE", "/v1/consumers/" + escape(consumer), Content.NONE);
+    }
+
+    InputStream body(String id) throws DaemonException {
+        return http.open("GET", "/v1/mails/" + escape(id) + "/body", Content.NONE, settings.timeout);
+    }
+
+    long size(String queue) throws DaemonException {
+        for (JsonNode counts : call("GET", "/v1/queues", Content.NONE, "queues").get("queues")) {
+            if (counts.path("name").asText().equals(queue)) {
+                return counts.path("size").asLong();
+            }
+        }
+        return 0;
+    }
+
+    void declare(String queue) throws DaemonException {
+        http.call("PUT", path(queue), Content.NONE);
+    }
+
+    JsonNode page(String queue, String query) throws DaemonException {
+        return call("GET", path(queue) + "/mails?" + query, Content.NONE, "mails");
+    }
+
+    /** Runs a bulk action to its end, and returns the number of mails that it reached. */
+    long act(String action, String filter) throws DaemonException {
+        JsonNode task = call("POST", "/v1/actions/" + action + "?" + filter + "&wait=" + daemonWait(), Content.NONE, "status");
+        while (UNFINISHED.contains(task.get("status").asText())) {
+            task = http.call("GET", "/v1/tasks/" + escape(task.path("id").asText()) + "?wait=" + daemonWait(), Content.NONE);
+        }
+        long count = task.path("done").asLong() + task.path("pending").asLong();
+        String status = task.get("status").asText();
+        if (!status.equals("completed")) {
+            throw new DaemonException(status, "the task is " + status + " after " + count + " mails " + task.path("error"));
+        }
+        return count;
+    }
+
+    DaemonException explain(IOException failure) {
+        return http.explain(failure);
+    }
+
+    /** Calls a route that is always there, and whose reply always has {@code field}. */
+    private JsonNode call(String method, String path, Content content, String field) throws DaemonException {
+        JsonNode reply;
+        try {
+            reply = http.call(method, path, content);
+        } catch (DaemonException e) {
+            throw e.is(NOT_FOUND) ? http.notTheDaemon(e.getMessage()) : e;
+        }
+        if (!reply.has(field)) {
+            throw http.notTheDaemon("a reply without \"" + field + "\"");
+        }
+        return reply;
+    }
+
+    /** Is how long the daemon may sit on a request, so that its answer comes before the time-out. */
+    private String daemonWait() {
+        return format(settings.timeout.dividedBy(2));
+    }
+
+    private static String path(String queue) {
+        return "/v1/queues/" + escape(queue);
+    }
+
+    static String escape(String text) {
+        return URLEncoder.encode(text, UTF_8).replace("+", "%20");
+    }
+
+    /** Rounds up to milliseconds, so that no mail is early. */
+    static String format(Duration duration) {
+        Duration capped = duration.compareTo(LONGEST) > 0 ? LONGEST : duration;
+        return capped.plusNanos(999_999).toMillis() + "ms";
+    }
+}

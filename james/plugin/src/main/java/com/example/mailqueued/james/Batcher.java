@@ -1,0 +1,135 @@
+package com.example.mailqueued.james;
+
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.RejectedExecutionException;
+import java.util.function.Predicate;
+
+/**
+ * Sends requests in order, one batch at a time. A lone request goes at once; those that arrive meanwhile
+ * share the next batch, and so the daemon's next sync. A request that may be retried is tried until it
+ * works, its submitter completes its future, or the executor is shut down.
+ */
+final class Batcher<T> {
+    /** Both are within the daemon's limits for a batch of mails or of settlements. */
+    private static final int MAX_COUNT = 256;
+    private static final long MAX_BYTES = 1 << 20;
+
+    interface Sender<T> {
+        /** Returns, for each request, why it was refused. */
+        List<Optional<DaemonException>> send(List<T> requests) throws DaemonException;
+    }
+
+    private record Entry<T>(T request, long bytes, CompletableFuture<Void> result) {}
+
+    private final Executor executor;
+    private final Sender<T> sender;
+    private final Predicate<DaemonException> retry;
+    private final Deque<Entry<T>> waiting = new ArrayDeque<>();
+    private boolean sending;
+    private volatile DaemonException lastFailure;
+
+    Batcher(Executor executor, Sender<T> sender, Predicate<DaemonException> retry) {
+        this.executor = executor;
+        this.sender = sender;
+        this.retry = retry;
+    }
+
+    CompletableFuture<Void> submit(T request, long bytes) {
+        Entry<T> entry = new Entry<>(request, bytes, new CompletableFuture<>());
+        synchronized (this) {
+            waiting.add(entry);
+            if (sending) {
+                return entry.result();
+            }
+            sending = true;
+        }
+        try {
+            executor.execute(this::sendAll);
+        } catch (RejectedExecutionException e) {
+            abandon();
+        }
+        return entry.result();
+    }
+
+    /** Returns why requests are being retried, if they are. */
+    Optional<DaemonException> lastFailure() {
+        return Optional.ofNullable(lastFailure);
+    }
+
+    private void sendAll() {
+        Backoff backoff = new Backoff();
+        try {
+            for (List<Entry<T>> batch = take(); !batch.isEmpty(); batch = take()) {
+                List<Entry<T>> again = send(batch);
+                if (again.isEmpty()) {
+                    lastFailure = null;
+                    backoff.reset();
+                } else {
+                    putBack(again);
+                    backoff.pause();
+                }
+            }
+        } catch (InterruptedException e) {
+            abandon();
+        }
+    }
+
+    /** Sends one batch, and returns the entries to try again. */
+    private List<Entry<T>> send(List<Entry<T>> batch) {
+        List<Optional<DaemonException>> refusals;
+        try {
+            refusals = sender.send(batch.stream().map(Entry::request).toList());
+        } catch (DaemonException e) {
+            refusals = batch.stream().map(entry -> Optional.of(e)).toList();
+        } catch (RuntimeException | OutOfMemoryError e) {
+            // Were this thread to die, no later request would ever be sent.
+            batch.forEach(entry -> entry.result().completeExceptionally(e));
+            return List.of();
+        }
+        List<Entry<T>> again = new ArrayList<>();
+        for (int i = 0; i < batch.size(); i++) {
+            Entry<T> entry = batch.get(i);
+            DaemonException refusal = refusals.get(i).orElse(null);
+            if (refusal == null) {
+                entry.result().complete(null);
+            } else if (retry.test(refusal)) {
+                lastFailure = refusal;
+                again.add(entry);
+            } else {
+                entry.result().completeExceptionally(refusal);
+            }
+        }
+        return again;
+    }
+
+    private synchronized List<Entry<T>> take() {
+        List<Entry<T>> batch = new ArrayList<>();
+        long bytes = 0;
+        while (!waiting.isEmpty() && batch.size() < MAX_COUNT && (batch.isEmpty() || bytes + waiting.peek().bytes() <= MAX_BYTES)) {
+            Entry<T> entry = waiting.remove();
+            if (!entry.result().isDone()) {
+                batch.add(entry);
+                bytes += entry.bytes();
+            }
+        }
+        sending = !batch.isEmpty();
+        return batch;
+    }
+
+    private synchronized void putBack(List<Entry<T>> entries) {
+        entries.reversed().forEach(waiting::addFirst);
+    }
+
+    private void abandon() {
+        var closed = new DaemonException(DaemonException.UNAVAILABLE, "the mailqueued plug-in has been shut down");
+        for (List<Entry<T>> batch = take(); !batch.isEmpty(); batch = take()) {
+            batch.forEach(entry -> entry.result().completeExceptionally(closed));
+        }
+    }
+}

@@ -1,0 +1,197 @@
+package com.example.mailqueued.james;
+
+import static com.example.mailqueued.james.DaemonException.MISCONFIGURED;
+import static com.example.mailqueued.james.DaemonException.UNAVAILABLE;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.net.HttpRetryException;
+import java.net.HttpURLConnection;
+import java.net.Proxy;
+import java.net.URI;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+
+import javax.net.ssl.HttpsURLConnection;
+import javax.net.ssl.SSLException;
+
+import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.MissingNode;
+
+/**
+ * Sends requests to the daemon, and turns every failure into a {@link DaemonException}.
+ *
+ * <p>It uses HttpURLConnection, which takes less than half the processor time of java.net.http for each
+ * request, and whose read time-out also covers a stream that falls silent.
+ */
+final class Http {
+    static final ObjectMapper JSON = new ObjectMapper();
+
+    /** Smaller requests are buffered: to stream, the JDK first probes the connection for a millisecond. */
+    private static final int STREAM_FROM_BYTES = 2 << 20;
+    private static final int MAX_ERROR_BYTES = 64 << 10;
+
+    /** A request's body, which can be written again for a retry. */
+    interface Content {
+        Content NONE = of(new byte[0]);
+
+        long size();
+
+        void writeTo(OutputStream out) throws IOException;
+
+        static Content of(byte[] bytes) {
+            return new Content() {
+                @Override
+                public long size() {
+                    return bytes.length;
+                }
+
+                @Override
+                public void writeTo(OutputStream out) throws IOException {
+                    out.write(bytes);
+                }
+            };
+        }
+    }
+
+    private final MailqueuedSettings settings;
+    private volatile String token;
+
+    Http(MailqueuedSettings settings) {
+        this.settings = settings;
+    }
+
+    /** Returns the JSON of a successful reply, which is missing for a 204. */
+    JsonNode call(String method, String path, Content content) throws DaemonException {
+        try (InputStream reply = open(method, path, content, settings.timeout)) {
+            return JSON.readTree(reply);
+        } catch (IOException e) {
+            throw explain(e);
+        }
+    }
+
+    /** Returns the body of a successful reply. A read from it fails after {@code silence}. */
+    InputStream open(String method, String path, Content content, Duration silence) throws DaemonException {
+        HttpURLConnection connection = null;
+        try {
+            connection = prepare(method, path, silence);
+            if (method.equals("POST")) {
+                send(connection, content);
+            }
+            int status = connection.getResponseCode();
+            if (status / 100 != 2) {
+                throw refusal(connection, status);
+            }
+            return connection.getInputStream();
+        } catch (IOException e) {
+            if (connection != null) {
+                connection.disconnect();
+            }
+            throw explain(e);
+        }
+    }
+
+    private HttpURLConnection prepare(String method, String path, Duration silence) throws IOException {
+        var connection = (HttpURLConnection) URI.create(settings.url + path).toURL().openConnection(Proxy.NO_PROXY);
+        if (connection instanceof HttpsURLConnection secure) {
+            settings.tls.ifPresent(secure::setSSLSocketFactory);
+        }
+        connection.setRequestMethod(method);
+        connection.setRequestProperty("Authorization", "Bearer " + token());
+        connection.setInstanceFollowRedirects(false);
+        connection.setConnectTimeout((int) settings.connectTimeout.toMillis());
+        connection.setReadTimeout((int) silence.toMillis());
+        return connection;
+    }
+
+    private static void send(HttpURLConnection connection, Content content) throws IOException {
+        connection.setDoOutput(true);
+        connection.setRequestProperty("Content-Type", "application/octet-stream");
+        if (content.size() >= STREAM_FROM_BYTES) {
+            connection.setFixedLengthStreamingMode(content.size());
+        }
+        try (OutputStream out = connection.getOutputStream()) {
+            content.writeTo(out);
+        }
+    }
+
+    /** Reads the token's file at first use, because the daemon may make it after James has started. */
+    private String token() throws DaemonException {
+        String known = token;
+        if (known == null) {
+            known = settings.token.isPresent() ? settings.token.get() : read(settings.tokenFile.orElseThrow());
+            if (!known.matches("[!-~]+")) {
+                throw new DaemonException(MISCONFIGURED, "the mailqueued token " + tokenSource() + " is not one word of ASCII");
+            }
+            token = known;
+        }
+        return known;
+    }
+
+    private static String read(Path tokenFile) throws DaemonException {
+        try {
+            return Files.readString(tokenFile).strip();
+        } catch (IOException e) {
+            throw new DaemonException(UNAVAILABLE, "cannot read the mailqueued token (" + e
+                + "); start the daemon, and check that token.file names its token and that James may read it");
+        }
+    }
+
+    private String tokenSource() {
+        return settings.tokenFile.map(file -> "in " + file).orElse("in the setting \"token\"");
+    }
+
+    private DaemonException refusal(HttpURLConnection connection, int status) throws IOException {
+        if (status == HttpURLConnection.HTTP_UNAUTHORIZED) {
+            return wrongToken();
+        }
+        JsonNode error = errorOf(connection);
+        if (error.has("code")) {
+            return DaemonException.of(error);
+        }
+        if (status >= HttpURLConnection.HTTP_BAD_GATEWAY) {
+            return unreachable("HTTP " + status); // from a proxy in front of the daemon
+        }
+        return notTheDaemon("HTTP " + status);
+    }
+
+    private static JsonNode errorOf(HttpURLConnection connection) throws IOException {
+        try (InputStream body = connection.getErrorStream()) {
+            return body == null ? MissingNode.getInstance() : JSON.readTree(body.readNBytes(MAX_ERROR_BYTES)).path("error");
+        } catch (JsonProcessingException e) {
+            return MissingNode.getInstance();
+        }
+    }
+
+    /** Says what a failure to send, or to read a reply, means. */
+    DaemonException explain(IOException failure) {
+        return switch (failure) {
+            case DaemonException explained -> explained;
+            case HttpRetryException e when e.responseCode() == HttpURLConnection.HTTP_UNAUTHORIZED -> wrongToken();
+            case JsonProcessingException e -> new DaemonException(UNAVAILABLE, notTheDaemon("broken JSON").getMessage());
+            case SSLException e -> new DaemonException(UNAVAILABLE,
+                "no TLS with mailqueued at " + settings.url + " (" + e.getMessage() + "); check the settings url and ca.file");
+            default -> unreachable(failure.toString());
+        };
+    }
+
+    private DaemonException wrongToken() {
+        token = null; // The file may have a newer one by the next request.
+        return new DaemonException(MISCONFIGURED, "mailqueued at " + settings.url + " refuses the token " + tokenSource()
+            + "; use the one in the file \"token\" of the daemon's data folder");
+    }
+
+    private DaemonException unreachable(String cause) {
+        return new DaemonException(UNAVAILABLE,
+            "cannot reach mailqueued at " + settings.url + " (" + cause + "); check that it runs, and the setting url");
+    }
+
+    DaemonException notTheDaemon(String answer) {
+        return new DaemonException(MISCONFIGURED,
+            settings.url + " is not mailqueued's API (" + answer + "); set url to the daemon's --http address");
+    }
+}

@@ -1,0 +1,161 @@
+package com.example.mailqueued.james;
+
+import static com.example.mailqueued.james.DaemonException.LEASE_LOST;
+import static com.example.mailqueued.james.DaemonException.MISCONFIGURED;
+
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+
+/**
+ * Knows which mails James is working on, and settles them.
+ *
+ * <p>When a stream breaks, the daemon offers its mail again, though James may be half-way through it or
+ * done. Such a mail is recognised here and carries on under its new lease, so James sees it only once.
+ */
+final class Leases {
+    /** How long to look out for a finished mail whose ack found it in another consumer's hands. */
+    private static final Duration LOOKOUT = Duration.ofMinutes(10);
+    private static final int MAX_REASON_LENGTH = 300;
+    private static final int SETTLEMENT_BYTES = 2048;
+
+    /** James's hold on one mail. Its fields are guarded by the lock of the {@code Leases}. */
+    static final class Lease {
+        private final String mail;
+        private String receipt;
+        /** The daemon's consumer that has the mail leased, or null if none of ours has. */
+        private String consumer;
+        private boolean sawOutage;
+        private boolean settled;
+
+        private Lease(String mail) {
+            this.mail = mail;
+        }
+    }
+
+    private final Batcher<ObjectNode> batcher;
+    private final Map<String, Lease> byMail = new HashMap<>();
+    /** Leases that James has let go, and of which the daemon has yet to hear. */
+    private final Set<Lease> leaving = new HashSet<>();
+
+    Leases(Api api, Executor executor) {
+        batcher = new Batcher<>(executor, api::settle, failure -> failure.isPassing() || failure.is(MISCONFIGURED));
+    }
+
+    /** Records a mail that a consumer has received. The result is empty if James has had it already. */
+    synchronized Optional<Lease> take(String consumer, JsonNode frame) {
+        // The time tells apart mails of two spools, should the daemon come back with a new one.
+        String mail = frame.path("id").asText() + " " + frame.path("enqueued").asText();
+        boolean known = byMail.containsKey(mail);
+        Lease lease = byMail.computeIfAbsent(mail, Lease::new);
+        lease.receipt = frame.path("receipt").asText();
+        lease.consumer = consumer;
+        lease.sawOutage |= known;
+        if (lease.settled) {
+            sendAck(lease);
+        }
+        return known ? Optional.empty() : Optional.of(lease);
+    }
+
+    /** Notes that a consumer's stream has ended, and its leases with it. */
+    synchronized void lose(String consumer) {
+        for (Lease lease : byMail.values()) {
+            if (consumer.equals(lease.consumer)) {
+                lease.consumer = null;
+                lease.sawOutage = true;
+            }
+        }
+    }
+
+    synchronized boolean anyHeldBy(String consumer) {
+        return Stream.concat(byMail.values().stream(), leaving.stream()).anyMatch(lease -> consumer.equals(lease.consumer));
+    }
+
+    synchronized CompletableFuture<Void> ack(Lease lease) {
+        if (lease.settled) {
+            return CompletableFuture.completedFuture(null);
+        }
+        lease.settled = true;
+        return sendAck(lease);
+    }
+
+    /** Makes the mail ready again, and counts an attempt. */
+    CompletableFuture<Void> release(Lease lease) {
+        return letGo(lease, action("release"));
+    }
+
+    /** Puts back a mail that James never saw. */
+    CompletableFuture<Void> giveBack(Lease lease) {
+        return letGo(lease, action("return"));
+    }
+
+    CompletableFuture<Void> retry(Lease lease, Duration delay) {
+        return letGo(lease, action("retry").put("delay", Api.format(delay)));
+    }
+
+    /**
+     * Dead-letters the mail, unless the daemon was away while James had it: James rejects a mail that it
+     * could not enqueue again, which is then no fault of the mail's.
+     */
+    synchronized CompletableFuture<Void> reject(Lease lease, String reason) {
+        String brief = reason.substring(0, Math.min(reason.length(), MAX_REASON_LENGTH));
+        return lease.sawOutage ? release(lease) : letGo(lease, action("reject").put("reason", brief));
+    }
+
+    private synchronized CompletableFuture<Void> letGo(Lease lease, ObjectNode settlement) {
+        if (lease.settled) {
+            return CompletableFuture.completedFuture(null);
+        }
+        lease.settled = true;
+        forget(lease); // First, because the mail may be back before the reply is.
+        leaving.add(lease);
+        return send(lease, settlement).whenComplete((nothing, failure) -> forget(lease));
+    }
+
+    private CompletableFuture<Void> sendAck(Lease lease) {
+        String receipt = lease.receipt;
+        return send(lease, action("ack")).whenComplete((nothing, failure) -> {
+            if (failure == null) {
+                forget(lease);
+            } else {
+                lookOutFor(lease, receipt);
+            }
+        });
+    }
+
+    /** The other consumer may be our own new one, whose frame is on its way. */
+    private synchronized void lookOutFor(Lease lease, String refusedReceipt) {
+        if (lease.receipt.equals(refusedReceipt)) {
+            lease.consumer = null;
+        }
+        CompletableFuture.delayedExecutor(LOOKOUT.toSeconds(), TimeUnit.SECONDS, Runnable::run).execute(() -> forget(lease));
+    }
+
+    private synchronized void forget(Lease lease) {
+        byMail.remove(lease.mail, lease);
+        leaving.remove(lease);
+    }
+
+    private CompletableFuture<Void> send(Lease lease, ObjectNode settlement) {
+        return batcher.submit(settlement.put("receipt", lease.receipt), SETTLEMENT_BYTES);
+    }
+
+    private static ObjectNode action(String name) {
+        return Http.JSON.createObjectNode().put("action", name);
+    }
+
+    /** Reports whether a settlement failed only because the mail has been offered again. */
+    static boolean isLost(Throwable failure) {
+        return failure instanceof DaemonException refusal && refusal.is(LEASE_LOST);
+    }
+}

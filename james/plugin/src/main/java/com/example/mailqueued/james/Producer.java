@@ -1,0 +1,83 @@
+package com.example.mailqueued.james;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.IOException;
+import java.io.OutputStream;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+
+import com.example.mailqueued.james.Http.Content;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+
+/** Enqueues to one queue. It retries until the time-out, under a key that keeps a retry from storing twice. */
+final class Producer {
+    private record Frame(byte[] line, Body body) implements Content {
+        @Override
+        public long size() {
+            return line.length + body.size();
+        }
+
+        @Override
+        public void writeTo(OutputStream out) throws IOException {
+            out.write(line);
+            body.writeTo(out);
+        }
+    }
+
+    private final Api api;
+    private final Executor executor;
+    private final String queue;
+    private final Duration timeout;
+    private final String keyWindow;
+    private final Batcher<Content> shared;
+
+    /** The daemon remembers each idempotency key for {@code keyWindow}. */
+    Producer(Api api, Executor executor, String queue, Duration timeout, Duration keyWindow) {
+        this.api = api;
+        this.executor = executor;
+        this.queue = queue;
+        this.timeout = timeout;
+        this.keyWindow = Api.format(keyWindow);
+        this.shared = newBatcher();
+    }
+
+    /** Takes the body over. The future completes once the mail is synced, or fails by the time-out. */
+    CompletableFuture<Void> enqueue(MailFields mail, Body body, Duration delay, String idempotencyKey) {
+        ObjectNode json = mail.toEnvelope()
+            .put("idempotency_key", idempotencyKey)
+            .put("idempotency_window", keyWindow)
+            .put("bytes", body.size());
+        if (delay.isPositive()) {
+            json.put("delay", Api.format(delay));
+        }
+        Frame frame = new Frame((json + "\n").getBytes(UTF_8), body);
+
+        // A large mail travels alone, so that no other waits for its upload.
+        Batcher<Content> batcher = body instanceof Body.InFile ? newBatcher() : shared;
+        CompletableFuture<Void> outcome = new CompletableFuture<>();
+        batcher.submit(frame, frame.size())
+            .orTimeout(timeout.toMillis(), TimeUnit.MILLISECONDS)
+            .whenComplete((nothing, failure) -> {
+                body.discard();
+                switch (failure) {
+                    case null -> outcome.complete(null);
+                    case TimeoutException e -> outcome.completeExceptionally(timedOut(batcher));
+                    default -> outcome.completeExceptionally(failure);
+                }
+            });
+        return outcome;
+    }
+
+    private DaemonException timedOut(Batcher<Content> batcher) {
+        String cause = batcher.lastFailure().map(Throwable::getMessage).orElse("mailqueued does not answer");
+        return new DaemonException(DaemonException.UNAVAILABLE, "gave up after " + Api.format(timeout) + ": " + cause);
+    }
+
+    private Batcher<Content> newBatcher() {
+        return new Batcher<>(executor, frames -> api.enqueue(queue, frames), DaemonException::isPassing);
+    }
+}

@@ -1,0 +1,194 @@
+package com.example.mailqueued.james;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.time.Duration;
+import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.atomic.AtomicLong;
+
+import jakarta.mail.MessagingException;
+
+import org.apache.james.metrics.api.GaugeRegistry;
+import org.apache.james.metrics.api.Metric;
+import org.apache.james.metrics.api.MetricFactory;
+import org.apache.james.metrics.api.TimeMetric;
+import org.apache.james.queue.api.MailQueueItemDecoratorFactory;
+import org.apache.james.queue.api.MailQueueName;
+import org.apache.james.queue.api.ManageableMailQueue;
+import org.apache.james.server.core.MimeMessageInputStream;
+import org.apache.mailet.Mail;
+import org.reactivestreams.Publisher;
+
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
+/** James's view of the daemon's queue of the same name. */
+final class Queue implements ManageableMailQueue {
+    /** An idempotency key has to outlast the retries of its enqueue; a longer life only fills the spool. */
+    private static final Duration KEY_MARGIN = Duration.ofMinutes(2);
+
+    private final MailQueueName name;
+    private final Link link;
+    private final Producer producer;
+    private final MailQueueItemDecoratorFactory decorators;
+    private final MetricFactory metrics;
+    private final Metric enqueued;
+    private final Metric dequeued;
+    private final String keyPrefix = UUID.randomUUID() + "-";
+    private final AtomicLong keyCount = new AtomicLong();
+
+    Queue(MailQueueName name, Link link, MailQueueItemDecoratorFactory decorators, MetricFactory metrics, GaugeRegistry gauges) {
+        this.name = name;
+        this.link = link;
+        this.decorators = decorators;
+        this.metrics = metrics;
+        Duration timeout = link.settings.timeout;
+        producer = new Producer(link.api, link.threads, name.asString(), timeout, timeout.plus(KEY_MARGIN));
+        enqueued = metrics.generate(ENQUEUED_METRIC_NAME_PREFIX + name.asString());
+        dequeued = metrics.generate(DEQUEUED_METRIC_NAME_PREFIX + name.asString());
+        gauges.register(QUEUE_SIZE_METRIC_NAME_PREFIX + name.asString(), this::sizeForGauge);
+    }
+
+    @Override
+    public MailQueueName getName() {
+        return name;
+    }
+
+    @Override
+    public void enQueue(Mail mail) throws MailQueueException {
+        enQueue(mail, Duration.ZERO);
+    }
+
+    @Override
+    public void enQueue(Mail mail, Duration delay) throws MailQueueException {
+        try {
+            submit(mail, delay).get();
+        } catch (ExecutionException e) {
+            throw notEnqueued(mail, e.getCause());
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+            throw notEnqueued(mail, e);
+        }
+    }
+
+    @Override
+    public Publisher<Void> enqueueReactive(Mail mail) {
+        return enqueueReactive(mail, Duration.ZERO);
+    }
+
+    @Override
+    public Publisher<Void> enqueueReactive(Mail mail, Duration delay) {
+        return Mono.fromFuture(() -> submit(mail, delay), true)
+            .onErrorMap(failure -> notEnqueued(mail, failure))
+            .publishOn(Schedulers.boundedElastic()); // Subscribers must not run on the thread that sends batches.
+    }
+
+    private CompletableFuture<Void> submit(Mail mail, Duration delay) {
+        TimeMetric timer = metrics.timer(ENQUEUED_TIMER_METRIC_NAME_PREFIX + name.asString());
+        CompletableFuture<Void> stored;
+        try (InputStream message = mail.getMessage() == null ? InputStream.nullInputStream() : new MimeMessageInputStream(mail.getMessage())) {
+            stored = producer.enqueue(MailFields.of(mail), Body.copyOf(message), delay, keyPrefix + keyCount.incrementAndGet());
+        } catch (IOException | MessagingException | RuntimeException e) {
+            stored = CompletableFuture.failedFuture(e);
+        }
+        return stored.whenComplete((nothing, failure) -> {
+            timer.stopAndPublish();
+            if (failure == null) {
+                enqueued.increment();
+            }
+        });
+    }
+
+    @Override
+    public Publisher<MailQueueItem> deQueue() {
+        return Subscription.flux(link, name.asString()).map(item -> {
+            dequeued.increment();
+            return decorators.decorate(item, name);
+        });
+    }
+
+    @Override
+    public long getSize() throws MailQueueException {
+        try {
+            return link.api.size(name.asString());
+        } catch (DaemonException e) {
+            throw failed("count", e);
+        }
+    }
+
+    @Override
+    public Publisher<Long> getSizeReactive() {
+        return Mono.fromCallable(this::getSize).subscribeOn(Schedulers.boundedElastic());
+    }
+
+    /** A gauge that throws would spoil the report of all of James's metrics, just when they are needed. */
+    private long sizeForGauge() {
+        try {
+            return getSize();
+        } catch (MailQueueException e) {
+            return -1;
+        }
+    }
+
+    @Override
+    public long flush() throws MailQueueException {
+        return act("flush", "");
+    }
+
+    @Override
+    public long clear() throws MailQueueException {
+        return act("delete", "");
+    }
+
+    @Override
+    public long remove(Type type, String value) throws MailQueueException {
+        // To the daemon "@example.org" is a whole domain; to James it is an address that no mail has.
+        if (value.isEmpty() || type != Type.Name && value.startsWith("@")) {
+            return 0;
+        }
+        String parameter = switch (type) {
+            case Name -> "name";
+            case Sender -> "from";
+            case Recipient -> "to";
+        };
+        return act("delete", "&" + parameter + "=" + Api.escape(value));
+    }
+
+    private long act(String action, String filter) throws MailQueueException {
+        try {
+            return link.api.act(action, "queue=" + Api.escape(name.asString()) + filter);
+        } catch (DaemonException e) {
+            throw failed(action, e);
+        }
+    }
+
+    @Override
+    public MailQueueIterator browse() throws MailQueueException {
+        try {
+            return new Browser(link.api, name.asString());
+        } catch (DaemonException e) {
+            throw failed("browse", e);
+        }
+    }
+
+    /** Does nothing: all of James shares this object, and closes it after each use. */
+    @Override
+    public void close() {}
+
+    @Override
+    public String toString() {
+        return "MailQueue:" + name.asString();
+    }
+
+    private MailQueueException notEnqueued(Mail mail, Throwable cause) {
+        String reason = cause instanceof DaemonException ? cause.getMessage() : cause.toString();
+        return new MailQueueException("Cannot enqueue " + mail.getName() + " to " + name.asString() + ": " + reason,
+            cause instanceof Exception exception ? exception : new ExecutionException(cause));
+    }
+
+    private MailQueueException failed(String verb, DaemonException cause) {
+        return new MailQueueException("Cannot " + verb + " the mail of " + name.asString() + ": " + cause.getMessage(), cause);
+    }
+}

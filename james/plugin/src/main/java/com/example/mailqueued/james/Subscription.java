@@ -1,0 +1,178 @@
+package com.example.mailqueued.james;
+
+import java.io.IOException;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.concurrent.Future;
+import java.util.concurrent.RejectedExecutionException;
+
+import jakarta.mail.MessagingException;
+
+import org.apache.james.lifecycle.api.LifecycleUtil;
+import org.apache.james.server.core.MailImpl;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+import com.example.mailqueued.james.FrameReader.Frame;
+import com.example.mailqueued.james.Leases.Lease;
+
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.FluxSink;
+
+/**
+ * Feeds one subscriber from a consumer stream. James never subscribes again, so this reconnects for as long
+ * as it takes. One thread reads the stream and emits; another sends credit and heartbeats.
+ */
+final class Subscription {
+    private static final Logger LOGGER = LoggerFactory.getLogger(Subscription.class);
+    private static final Duration REFETCH_DELAY = Duration.ofSeconds(10);
+
+    private final Link link;
+    private final String queue;
+    private final FluxSink<Item> sink;
+    private final Demand demand = new Demand();
+    private final Backoff backoff = new Backoff();
+
+    private Subscription(Link link, String queue, FluxSink<Item> sink) {
+        this.link = link;
+        this.queue = queue;
+        this.sink = sink;
+    }
+
+    /** Returns a flux that opens a consumer for each subscriber, and completes when the link is closed. */
+    static Flux<Item> flux(Link link, String queue) {
+        return Flux.<Item>create(sink -> new Subscription(link, queue, sink).start())
+            .doOnDiscard(Item.class, item -> {
+                link.leases.giveBack(item.lease());
+                LifecycleUtil.dispose(item.mail());
+            });
+    }
+
+    private void start() {
+        sink.onRequest(demand::add).onCancel(demand::cancel);
+        try {
+            link.threads.execute(this::run);
+        } catch (RejectedExecutionException e) {
+            sink.complete();
+        }
+    }
+
+    private void run() {
+        try {
+            while (!demand.isCancelled() && !link.threads.isShutdown()) {
+                connect();
+                backoff.pause();
+            }
+        } catch (InterruptedException e) {
+            LOGGER.debug("Stopped consuming {}", queue);
+        }
+        sink.complete();
+    }
+
+    private void connect() {
+        try (FrameReader stream = link.api.consume(queue)) {
+            String consumer = stream.next().json().path("consumer").asText();
+            if (consumer.isEmpty()) {
+                throw new IOException("its reply is not a consumer stream");
+            }
+            link.outage.end();
+            backoff.reset();
+            consume(stream, consumer);
+        } catch (IOException e) {
+            link.outage.report(link.api.explain(e));
+        } catch (RejectedExecutionException e) {
+            LOGGER.debug("Shut down while connecting to {}", queue);
+        } catch (RuntimeException | OutOfMemoryError e) {
+            LOGGER.error("The consumer of {} failed, and starts again", queue, e);
+        }
+    }
+
+    private void consume(FrameReader stream, String consumer) {
+        demand.startStream();
+        Future<?> granting = link.threads.submit(() -> grant(consumer));
+        link.consumers.add(consumer);
+        try {
+            readFrames(stream, consumer);
+        } catch (IOException e) {
+            LOGGER.info("The stream of {} from mailqueued broke: {}", queue, e.toString());
+        } finally {
+            granting.cancel(true);
+            link.consumers.remove(consumer);
+            link.leases.lose(consumer);
+        }
+    }
+
+    /** After a cancel the stream stays until James has settled its mail, since the leases end with it. */
+    private void readFrames(FrameReader stream, String consumer) throws IOException {
+        boolean stopped = false;
+        while (!link.threads.isShutdown() && (!stopped || link.leases.anyHeldBy(consumer))) {
+            Frame frame = stream.next();
+            switch (frame.type()) {
+                case "mail" -> receive(frame, consumer);
+                case "stopped" -> stopped = true;
+                case "end" -> {
+                    return;
+                }
+                default -> { } // a heartbeat, or a frame of a newer daemon
+            }
+        }
+    }
+
+    /** Runs until the reader interrupts it. Only the reader decides that a stream is dead. */
+    private Void grant(String consumer) throws InterruptedException {
+        Backoff retry = new Backoff();
+        Duration wait = Duration.ZERO;
+        while (!Thread.interrupted()) {
+            long total = demand.awaitGrant(wait);
+            try {
+                if (demand.isCancelled()) {
+                    link.api.stop(consumer);
+                    Thread.sleep(link.settings.heartbeat);
+                } else {
+                    link.api.grant(consumer, total);
+                }
+                wait = link.settings.heartbeat;
+                retry.reset();
+            } catch (DaemonException e) {
+                LOGGER.debug("Cannot send credit for {}", queue, e);
+                wait = Duration.ZERO;
+                retry.pause();
+            }
+        }
+        return null;
+    }
+
+    private void receive(Frame frame, String consumer) {
+        Optional<Item> item = link.leases.take(consumer, frame.json()).flatMap(lease -> read(frame, lease));
+        demand.receive(item.isPresent());
+        item.ifPresent(sink::next); // A cancelled sink discards it, which gives it back.
+    }
+
+    /** Makes an item of a mail, or else settles it, so that it stands in no other's way. */
+    private Optional<Item> read(Frame frame, Lease lease) {
+        String id = frame.json().path("id").asText();
+        long size = frame.json().path("size").asLong();
+        if (demand.isCancelled()) {
+            link.leases.giveBack(lease);
+            return Optional.empty();
+        }
+        MailImpl mail;
+        try {
+            mail = MailFields.ofEnvelope(frame.json()).toMail();
+        } catch (IOException | MessagingException | RuntimeException e) {
+            LOGGER.error("Mail {} of {} goes to the dead-letter queue, because James cannot read it", id, queue, e);
+            link.leases.reject(lease, "James cannot read the envelope: " + e.getMessage());
+            return Optional.empty();
+        }
+        try {
+            mail.setMessageContent(size == frame.bytes().length
+                ? Messages.inMemory(id, frame.bytes())
+                : Messages.downloaded(link.api, id, size));
+            return Optional.of(new Item(mail, link.leases, lease, link.settings.timeout));
+        } catch (IOException | MessagingException | RuntimeException e) {
+            LOGGER.warn("Mail {} of {} is put off, because its body cannot be fetched: {}", id, queue, e.getMessage());
+            link.leases.retry(lease, REFETCH_DELAY);
+            return Optional.empty();
+        }
+    }
+}

@@ -1,0 +1,23 @@
+package com.example.mailqueued.james;
+
+import java.io.IOException;
+
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.BeforeAll;
+
+import com.example.mailqueued.james.harness.Daemon;
+
+class BadgerContractsTest extends Contracts {
+    @AutoClose
+    private static Daemon daemon;
+
+    @BeforeAll
+    static void startDaemon() throws IOException {
+        daemon = new Daemon().start();
+    }
+
+    @Override
+    Daemon daemon() {
+        return daemon;
+    }
+}

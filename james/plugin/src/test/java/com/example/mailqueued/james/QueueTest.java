@@ -1,0 +1,195 @@
+package com.example.mailqueued.james;
+
+import static com.example.mailqueued.james.Node.eventually;
+import static com.example.mailqueued.james.harness.Machine.PATIENCE;
+import static org.apache.james.queue.api.MailQueue.MailQueueItem.CompletionStatus.REJECT;
+import static org.apache.james.queue.api.MailQueue.MailQueueItem.CompletionStatus.RETRY;
+import static org.apache.james.queue.api.MailQueue.MailQueueItem.CompletionStatus.SUCCESS;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
+
+import org.apache.james.queue.api.MailQueue.MailQueueException;
+import org.apache.james.queue.api.MailQueue.MailQueueItem;
+import org.apache.james.queue.api.ManageableMailQueue.Type;
+import org.apache.james.server.core.MailImpl;
+import org.junit.jupiter.api.Test;
+import org.reactivestreams.Subscription;
+
+import reactor.core.publisher.BaseSubscriber;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
+/** What James relies on, and its contracts leave open. */
+class QueueTest extends OnDaemon {
+    @Test
+    void onlyRequestedMailIsLeasedSoRemovedMailIsNeverEmitted() throws Exception {
+        Node node = node();
+        node.enqueue("first", "removed", "third");
+        BaseSubscriber<MailQueueItem> subscriber = Flux.from(node.queue.deQueue()).subscribeWith(new BaseSubscriber<>() {
+            @Override
+            protected void hookOnSubscribe(Subscription subscription) {
+                request(1);
+            }
+
+            @Override
+            protected void hookOnNext(MailQueueItem item) {
+                node.received.add(item);
+            }
+        });
+
+        node.next("first");
+        assertThat(counts().get("leased").asInt()).isOne();
+        assertThat(node.queue.getSize()).as("the size counts leased mail").isEqualTo(3);
+
+        node.queue.remove(Type.Name, "removed");
+        subscriber.request(1);
+        node.next("third");
+    }
+
+    @Test
+    void aCancelKeepsEmittedMailLeasedAndReturnsTheRestWithoutPenalty() throws Exception {
+        Node node = node("heartbeat=1s");
+        node.enqueue("emitted", "second", "third");
+
+        MailQueueItem emitted = Flux.from(node.queue.deQueue()).blockFirst(PATIENCE);
+
+        eventually(() -> assertThat(counts().get("ready").asInt()).isEqualTo(2));
+        assertThat(envelopes(queueName, "second").get(0).get("attempts").asInt()).isZero();
+        Node other = node();
+        other.subscribe();
+        assertThat(List.of(other.next().getMail().getName(), other.next().getMail().getName())).containsOnly("second", "third");
+        emitted.done(SUCCESS);
+        assertThat(node.browseNames()).containsExactly("second", "third");
+    }
+
+    @Test
+    void heartbeatsKeepALeaseForAsLongAsJamesTakes() throws Exception {
+        Node node = node("heartbeat=1s");
+        node.enqueue("slow");
+        node.queue.enQueue(MailImpl.builder().name("four heartbeats later").build(), Duration.ofSeconds(4));
+        node.subscribe();
+
+        node.next("slow");
+        node.next("four heartbeats later");
+
+        assertThat(envelopes(queueName, "slow").get(0).get("attempts").asInt()).isZero();
+    }
+
+    @Test
+    void onlyTheFirstOutcomeCounts() throws Exception {
+        Node node = node();
+        node.enqueue("mail");
+        node.subscribe();
+        MailQueueItem first = node.next();
+
+        first.done(RETRY);
+        node.next("mail");
+        first.done(SUCCESS);
+
+        assertThat(node.queue.getSize()).isOne();
+    }
+
+    @Test
+    void rejectedMailGoesToTheDeadLetterQueue() throws Exception {
+        Node node = node();
+        node.enqueue(queueName);
+        node.subscribe();
+
+        node.next().done(REJECT);
+
+        assertThat(node.queue.getSize()).isZero();
+        assertThat(envelopes("dead", queueName).get(0).get("reason").asText()).contains("rejected by James");
+    }
+
+    @Test
+    void mailThatJamesCannotReadStandsInNobodysWay() throws Exception {
+        daemon.post("/v1/queues/" + queueName + "/mails?to=no-at-sign&name=" + queueName, "");
+        Node node = node();
+        node.enqueue("readable");
+        assertThat(node.browseNames()).containsExactly("readable");
+
+        Flux.from(node.queue.deQueue()).take(1).subscribe(node.received::add);
+
+        node.next("readable");
+        eventually(() -> assertThat(envelopes("dead", queueName).get(0).get("reason").asText()).contains("James cannot read"));
+    }
+
+    @Test
+    void closingTheFactoryCompletesSubscribersAndFreesTheirMail() throws Exception {
+        Node node = node("heartbeat=5m");
+        node.enqueue("mail");
+        CompletableFuture<Void> completed = Flux.from(node.queue.deQueue()).doOnNext(node.received::add).then().toFuture();
+        node.next();
+
+        node.close();
+
+        assertThat(counts().get("ready").asInt()).isOne();
+        assertThat(completed).succeedsWithin(PATIENCE);
+        assertThatThrownBy(() -> node.enqueue("late")).isInstanceOf(MailQueueException.class).hasMessageContaining("shut down");
+    }
+
+    @Test
+    void batchesAndPagesKeepTheOrder() throws Exception {
+        Node node = node();
+        List<String> names = IntStream.range(0, 700).mapToObj(i -> "mail" + i).toList();
+
+        Flux.fromIterable(names).flatMap(name -> node.queue.enqueueReactive(MailImpl.builder().name(name).build()), 700).blockLast();
+
+        assertThat(node.browseNames()).isEqualTo(names);
+        assertThat(Flux.from(node.queue.deQueue()).take(700).map(item -> item.getMail().getName()).toIterable()).containsExactlyElementsOf(names);
+    }
+
+    @Test
+    void aSubscriberOfAnEnqueueMayBlockOnAnother() throws Exception {
+        Node node = node();
+
+        Mono.from(node.queue.enqueueReactive(MailImpl.builder().name("outer").build()))
+            .then(Mono.fromCallable(() -> {
+                node.enqueue("inner");
+                return true;
+            })).block(PATIENCE);
+
+        assertThat(node.browseNames()).containsExactly("outer", "inner");
+    }
+
+    @Test
+    void flushRemoveAndClearReturnTheirCounts() throws Exception {
+        Node node = node();
+        node.enqueue("a&name=b +c", "a", "b");
+        node.queue.enQueue(MailImpl.builder().name("delayed").sender("ann+tag@example.org").build(), Duration.ofDays(1));
+        node.queue.enQueue(MailImpl.builder().name("bounce").build(), Duration.ofDays(1));
+
+        assertThat(node.queue.flush()).isEqualTo(2);
+        assertThat(node.queue.remove(Type.Name, "a&name=b +c")).isOne();
+        assertThat(node.queue.remove(Type.Sender, "ann+tag@example.org")).isOne();
+        assertThat(node.queue.remove(Type.Sender, "<>")).isOne();
+        assertThat(node.browseNames()).containsExactly("a", "b");
+        assertThat(node.queue.clear()).isEqualTo(2);
+    }
+
+    @Test
+    void removeKnowsNoWildcards() throws Exception {
+        Node node = node();
+        node.queue.enQueue(MailImpl.builder().name("mail").sender("ann@example.org").addRecipient("bob@example.org").build());
+
+        for (Type type : Type.values()) {
+            assertThat(node.queue.remove(type, "")).isZero();
+            assertThat(node.queue.remove(type, "@example.org")).isZero();
+        }
+        assertThat(node.queue.getSize()).isOne();
+    }
+
+    @Test
+    void aFullQueueAndABadNameAreRefusedWithTheDaemonsReason() throws Exception {
+        Node small = closing(new Node(daemon, "small." + queueName));
+        small.enqueue("fits");
+
+        assertThatThrownBy(() -> small.enqueue("one too many")).hasMessageContainingAll("one too many", "full");
+        assertThatThrownBy(() -> closing(new Node(daemon, "no/such name")).enqueue("mail")).hasMessageContaining("bad queue");
+    }
+}

@@ -1,0 +1,13 @@
+<!-- The tests provoke errors on purpose. They go to a file, to keep the build's output readable. -->
+<configuration>
+  <appender name="file" class="ch.qos.logback.core.FileAppender">
+    <file>target/test.log</file>
+    <append>false</append>
+    <encoder>
+      <pattern>%date %level [%thread] %logger{0}: %message%n</pattern>
+    </encoder>
+  </appender>
+  <root level="INFO">
+    <appender-ref ref="file"/>
+  </root>
+</configuration>

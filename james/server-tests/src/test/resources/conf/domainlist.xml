@@ -1,0 +1,5 @@
+<domainlist>
+  <autodetect>false</autodetect>
+  <autodetectIP>false</autodetectIP>
+  <defaultDomain>localhost</defaultDomain>
+</domainlist>

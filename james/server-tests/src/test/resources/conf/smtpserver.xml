@@ -1,0 +1,13 @@
+<smtpservers>
+  <smtpserver enabled="true">
+    <jmxName>smtp</jmxName>
+    <bind>127.0.0.1:${sys:test.smtp.port}</bind>
+    <helloName autodetect="false">james.example.org</helloName>
+    <tls socketTLS="false" startTLS="false"/>
+    <authorizedAddresses>127.0.0.0/8</authorizedAddresses>
+    <verifyIdentity>false</verifyIdentity>
+    <handlerchain>
+      <handler class="org.apache.james.smtpserver.CoreCmdHandlerLoader"/>
+    </handlerchain>
+  </smtpserver>
+</smtpservers>
