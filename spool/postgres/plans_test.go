@@ -116,7 +116,7 @@ func TestPlansHoldWhateverTheStatistics(t *testing.T) {
 	defer hangUp(conn)
 	check := func(when string) {
 		for sql, parameters := range statements {
-			if strings.HasPrefix(sql, "BEGIN") || sql == "COMMIT" {
+			if strings.HasPrefix(sql, "BEGIN") || strings.HasPrefix(sql, "VACUUM") || sql == "COMMIT" {
 				continue
 			}
 			_, err := conn.PgConn().Exec(t.Context(), `DEALLOCATE ALL; PREPARE p AS `+sql).ReadAll()

@@ -2,8 +2,10 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // myTurn is true for one daemon at a time.
@@ -31,12 +33,30 @@ const forgetIdempotency = `
 	DELETE FROM idempotency WHERE ctid = ANY (ARRAY(
 		SELECT ctid FROM idempotency WHERE until <= $1 ORDER BY until LIMIT ` + pageSizeSQL + ` FOR UPDATE SKIP LOCKED))`
 
+// fold empties the tally. Each reading of the counters passes over all of its
+// file, so it is vacuumed here too: autovacuum comes only once a minute.
+func (s *Store) fold(ctx context.Context) error {
+	const small, large = 256 << 10, 32 << 20
+	var size int64
+	var folded bool
+	batch := &pgx.Batch{}
+	batch.Queue(foldTally, s.lockID("fold", 0)).Exec(func(tag pgconn.CommandTag) error {
+		folded = tag.RowsAffected() > 0
+		return nil
+	})
+	batch.Queue(dropEmptyGroups, s.lockID("fold", 0))
+	batch.Queue(`SELECT pg_relation_size('tally')`).QueryRow(func(row pgx.Row) error { return row.Scan(&size) })
+	if err := s.quick.SendBatch(ctx, batch).Close(); err != nil || !folded || size < small {
+		return err
+	}
+	// Shrinking takes a lock, and is needed only after a long transaction has held vacuum back.
+	_, err := s.quick.Exec(ctx, fmt.Sprintf(`VACUUM (SKIP_LOCKED, TRUNCATE %t) tally`, size > large))
+	return err
+}
+
 // tidy does the housekeeping, which any daemon may.
 func (s *Store) tidy(ctx context.Context) error {
-	batch := &pgx.Batch{}
-	batch.Queue(foldTally, s.lockID("fold", 0))
-	batch.Queue(dropEmptyGroups, s.lockID("fold", 0))
-	if err := s.quick.SendBatch(ctx, batch).Close(); err != nil {
+	if err := s.fold(ctx); err != nil {
 		return err
 	}
 	for more := true; more; {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/mailqueued/internal/testenv"
+	pgenv "example.com/mailqueued/internal/testenv/postgres"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -50,5 +51,22 @@ func TestHistoryKeepsTheNewestEventsWithinItsBytes(t *testing.T) {
 	kept, err := n.History(t.Context(), mailqueue.HistoryQuery{ID: e.ID})
 	if must(t, err); size > limit || size < limit/2 || kept[len(kept)-1].Attempt != events || kept[0].Attempt != events-len(kept)+1 {
 		t.Errorf("%d events in %d bytes are left, from attempt %d", len(kept), size, kept[0].Attempt)
+	}
+}
+
+func TestTallyStaysSmallWithoutAutovacuum(t *testing.T) {
+	t.Parallel()
+	own := pgenv.New(t, "autovacuum=off") // where no other test's transaction holds vacuum back
+	url, err := own.NewDatabase()
+	must(t, err)
+	n := open(t, url)
+	var sizes [5]int
+	for i := range sizes {
+		n.exec(`INSERT INTO tally (queue) SELECT 'q' FROM generate_series(1, 10000)`)
+		must(t, n.tidy(t.Context()))
+		must(t, n.reads.QueryRow(t.Context(), `SELECT pg_relation_size('tally')`).Scan(&sizes[i]))
+	}
+	if sizes[4] > 3*sizes[0] {
+		t.Errorf("the tally grows: %v", sizes)
 	}
 }
