@@ -15,8 +15,9 @@ const (
 	minHeadroom = 64 << 20
 	// minPercent is the headroom of a large heap, as a share of it.
 	minPercent = 50
-	// restAfter is how long without a collection counts as rest.
-	restAfter = 5 * time.Second
+	// The daemon is at rest once it allocates less than restBytes in restPeriod.
+	restPeriod = 5 * time.Second
+	restBytes  = 4 << 20
 	// worthReleasing keeps an idle daemon from answering each of Go's periodic collections with its own.
 	worthReleasing = 16 << 20
 )
@@ -30,11 +31,9 @@ func paceCollector(ctx context.Context) {
 		return
 	}
 	collected := make(chan struct{}, 1)
-	rest := time.NewTimer(restAfter)
-	defer rest.Stop()
-	var allocatedAtRest uint64
-	debug.SetGCPercent(gcPercent(readMetric("/gc/heap/live:bytes")))
-	signalNextCycle(collected)
+	collected <- struct{}{}
+	var rest restWatch
+	var nextLook <-chan time.Time // nil at rest, so that an idle daemon sleeps
 	for {
 		select {
 		case <-ctx.Done():
@@ -42,15 +41,31 @@ func paceCollector(ctx context.Context) {
 		case <-collected:
 			debug.SetGCPercent(gcPercent(readMetric("/gc/heap/live:bytes")))
 			signalNextCycle(collected)
-			rest.Reset(restAfter)
-		case <-rest.C:
-			if allocated := readMetric("/gc/heap/allocs:bytes"); allocated-allocatedAtRest > worthReleasing {
-				allocatedAtRest = allocated
+			if nextLook == nil {
+				nextLook = time.After(restPeriod)
+			}
+		case <-nextLook:
+			nextLook = nil
+			switch busy, release := rest.look(readMetric("/gc/heap/allocs:bytes")); {
+			case busy:
+				nextLook = time.After(restPeriod)
+			case release:
 				runtime.GC() // a sync.Pool takes two cycles to empty
 				debug.FreeOSMemory()
 			}
 		}
 	}
+}
+
+// A restWatch remembers how many bytes had been allocated at its last look and its last release.
+type restWatch struct{ looked, released uint64 }
+
+func (w *restWatch) look(allocated uint64) (busy, release bool) {
+	busy, w.looked = allocated-w.looked >= restBytes, allocated
+	if release = !busy && allocated-w.released >= worthReleasing; release {
+		w.released = allocated
+	}
+	return busy, release
 }
 
 // gcPercent returns the GOGC that gives a heap of this size its headroom.

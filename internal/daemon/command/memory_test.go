@@ -19,6 +19,18 @@ func TestHeadroom(t *testing.T) {
 	}
 }
 
+func TestMemoryIsReleasedOnceAfterABurst(t *testing.T) {
+	var watch restWatch
+	for _, step := range []struct {
+		allocatedMiB  uint64
+		busy, release bool
+	}{{40, true, false}, {50, true, false}, {51, false, true}, {52, false, false}, {60, true, false}, {61, false, false}} {
+		if busy, release := watch.look(step.allocatedMiB << 20); busy != step.busy || release != step.release {
+			t.Errorf("got busy %t and release %t, want %+v", busy, release, step)
+		}
+	}
+}
+
 func percent() uint64 { return readMetric("/gc/gogc:percent") }
 
 func TestThePacerFollowsTheHeap(t *testing.T) {
@@ -39,9 +51,9 @@ func TestThePacerFollowsTheHeap(t *testing.T) {
 func TestThePacerLeavesGOGCAlone(t *testing.T) {
 	t.Setenv("GOGC", "77")
 	defer debug.SetGCPercent(debug.SetGCPercent(77))
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	paceCollector(ctx)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	paceCollector(ctx) // returns at once
 	if percent() != 77 {
 		t.Errorf("GOGC became %d", percent())
 	}
