@@ -12,7 +12,7 @@ import (
 	"example.com/mailqueued/smtpd"
 )
 
-// Off, as the setting "smtp", leaves out the default listener.
+// Off is the value of "smtp" that leaves out the default listener.
 const Off = "off"
 
 // Config is the daemon's settings, as docs/configuration.md describes them. Get one from [Load].

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/text/encoding/unicode"
@@ -45,17 +47,29 @@ func (c *Config) readFile(path string) error {
 func (c *Config) decode(path string, text []byte) error {
 	var document map[string]any
 	if err := toml.Unmarshal(text, &document); err != nil {
-		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := syntax.Position()
-			path = fmt.Sprintf("%s:%d", path, line)
-		}
-		return fmt.Errorf("%s: not valid TOML: %s", path, strings.TrimPrefix(err.Error(), "toml: "))
+		return syntaxError(path, text, err)
 	}
 	d := decoder{dir: filepath.Dir(path), lines: indexLines(text), origins: c.origins}
 	for key, line := range d.lines {
 		c.origins[key] = fmt.Sprintf("%s:%d", path, line)
 	}
 	return d.table(reflect.ValueOf(c).Elem(), "", document)
+}
+
+func syntaxError(path string, text []byte, err error) error {
+	reason := strings.TrimPrefix(err.Error(), "toml: ")
+	syntax, ok := errors.AsType[*toml.DecodeError](err)
+	if !ok {
+		return fmt.Errorf("%s: not valid TOML: %s", path, reason)
+	}
+	line, column := syntax.Position()
+	// Of a curly quote or a no-break space, the library names only the first byte.
+	if lines := bytes.Split(text, []byte("\n")); line <= len(lines) && column <= len(lines[line-1]) {
+		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
+			reason = fmt.Sprintf("unexpected character %#U; use plain quotes and spaces", r)
+		}
+	}
+	return fmt.Errorf("%s:%d: not valid TOML: %s", path, line, reason)
 }
 
 // A decoder moves a parsed document into a [Config]. The TOML library could, but

@@ -15,6 +15,8 @@ var mistakes = []struct{ file, want string }{
 	{`relay = "mx"||!relay = "mx"`, "not valid TOML"},
 	{`[log]|level = "info"|![log]`, "not valid TOML"},
 	{`!lifetime = 5d`, "not valid TOML"},
+	{`# pasted|!relay = “mx”`, "U+201C"},
+	{"!relay =\u00a0'mx'", "U+00A0"},
 
 	{`# note|!relya = "mx"`, `unknown key "relya"; did you mean "relay"?`},
 	{`!Relay = "mx"`, `did you mean "relay"?`},

@@ -92,7 +92,7 @@ func (s setting) parse(text string) error {
 }
 
 func parseScalar(value reflect.Value, text string) error {
-	if parser, ok := value.Addr().Interface().(encoding.TextUnmarshaler); ok {
+	if parser, ok := reflect.TypeAssert[encoding.TextUnmarshaler](value.Addr()); ok {
 		return parser.UnmarshalText([]byte(text))
 	}
 	switch value.Kind() {
