@@ -45,13 +45,14 @@ func TestAUserSubmitsSignedMailThroughASmarthost(t *testing.T) {
 	}
 
 	p := postfix.Start(t, postfix.Options{Users: map[string]string{"relay": "hunter2"}})
+	_, keyTable, _ := strings.Cut(made.stderr, "config file:")
 	submission := testenv.FreeAddr(t)
 	d := daemon.Start(t, daemon.Options{Config: fmt.Sprintf(`
 ingress = {cert_file = %q, key_file = %q, users_file = %q, trusted_networks = []}
 listener = [{address = %q, tls = "implicit", require_auth = true}]
 route = [{domains = ["*"], relay = %q, ca_file = %q, username = "relay", password_file = %q}]
 %s`, cert.CertFile, cert.KeyFile, users, submission, p.Addr, p.Cert.CertFile, writeFile(t, "hunter2\n"),
-		made.stderr[strings.Index(made.stderr, "[[dkim]]"):])})
+		keyTable)})
 
 	swaks(t, submission, "--tls-on-connect", "--auth", "PLAIN", "--auth-user", "ann", "--auth-password", "open sesame")
 	contains(t, awaitMails(t, p, 1)[0], "Authenticated sender: relay", "DKIM-Signature:", "s=s1")

@@ -54,7 +54,7 @@ or hands it to consumers. The program mailqueue operates it.
 Flags override MAILQUEUED_* variables, such as MAILQUEUED_RELAY, which override
 the config file. SIGHUP reloads the settings. SIGTERM stops the daemon gracefully.`,
 		Example: `  mailqueued --relay maildir:./inbox
-  mailqueued --relay smtp.example.org:25 --retry 1m,3*10m,1h --lifetime 2d
+  mailqueued --relay smtp.example.org:25 --retry '1m,3*10m,1h' --lifetime 2d
   mailqueued --config /etc/mailqueued/mailqueued.toml`,
 		Version:       buildinfo.Version(),
 		Args:          cobra.NoArgs,

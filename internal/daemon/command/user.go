@@ -22,8 +22,7 @@ func newUser() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	file := user.PersistentFlags().String("file", "", "the users `FILE`")
-	_ = user.MarkPersistentFlagRequired("file") // the flag exists
+	file := new(string)
 	user.AddCommand(&cobra.Command{
 		Use:   "add NAME",
 		Short: "Add a user, or change a password",
@@ -55,6 +54,10 @@ func newUser() *cobra.Command {
 			return err
 		},
 	})
+	for _, cmd := range user.Commands() {
+		cmd.Flags().StringVar(file, "file", "", "the users `FILE` (required)")
+		_ = cmd.MarkFlagRequired("file") // the flag exists
+	}
 	return user
 }
 

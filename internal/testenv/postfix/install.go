@@ -78,7 +78,7 @@ func (p *Instance) makeFolders(owner *user.User) error {
 		path := filepath.Join(p.Dir, name)
 		err = errors.Join(err, os.Mkdir(path, 0o755), os.Chmod(path, 0o755))
 	}
-	for _, name := range strings.Fields(`../data active bounce corrupt defer deferred flush hold
+	for name := range strings.FieldsSeq(`../data active bounce corrupt defer deferred flush hold
 		incoming maildrop private public saved trace`) {
 		path := filepath.Join(p.Dir, "queue", name)
 		err = errors.Join(err, os.Mkdir(path, 0o755), os.Chmod(path, 0o755), os.Chown(path, uid, -1))
