@@ -28,6 +28,7 @@ const (
 	// to the trash. Mail from the null sender is dead-lettered instead.
 	ActionBounce ActionKind = "bounce"
 	// ActionRestore returns deleted, bounced or dead-lettered mail to its Source.
+	// It is ready at once, unless it was enqueued with a delay that has not ended.
 	ActionRestore ActionKind = "restore"
 	// ActionMove moves mail to [Action.Queue]. Waiting mail keeps its hold or its
 	// due time. Like a restore, a move starts attempts and lifetime anew.
@@ -83,6 +84,7 @@ func (ed *edit) act(ctx context.Context, e *Envelope, a Action) ([]*Envelope, er
 	switch a.Kind {
 	case ActionFlush:
 		e.makeReady(true)
+		e.Started = earliest(e.Started, ed.now)
 	case ActionHold:
 		ed.record(EventHeld, e, a.Reason)
 		if e.State != Scheduled {
@@ -147,6 +149,8 @@ func (ed *edit) transfer(e *Envelope, queue string) []*Envelope {
 	e.Expires = expiry(ed.now, ed.broker.policyOf(queue).TTL)
 	if before.Source == "" && slices.Contains([]State{Scheduled, Held}, before.State) {
 		e.State, e.Due, e.Started = before.State, before.Due, latest(before.Due, ed.now)
+	} else if before.Started.After(ed.now) { // its first delay has not ended
+		e.State, e.Due, e.Started = Scheduled, before.Started, before.Started
 	}
 	parts, err := ed.broker.partition(e)
 	if err != nil {

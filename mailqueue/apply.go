@@ -40,7 +40,7 @@ func (b *Broker) Apply(ctx context.Context, filter Filter, action Action, progre
 		}
 	}
 	action.Reason = clip(action.Reason, maxReplyBytes)
-	run := &application{broker: b, filter: filter, action: action, probed: map[*hop]bool{}}
+	run := &application{broker: b, filter: filter.withoutIDs(), action: action, probed: map[*hop]bool{}}
 	for page, err := range b.pages(ctx, filter, run.targetQueue()) {
 		if err == nil {
 			run.Scanned += int64(len(page))

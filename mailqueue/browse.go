@@ -38,6 +38,7 @@ func (b *Broker) Get(ctx context.Context, id ID) ([]*Envelope, error) {
 // attempts, and the next probe as Due.
 func (b *Broker) Browse(ctx context.Context, filter Filter) iter.Seq2[*Envelope, error] {
 	return func(yield func(*Envelope, error) bool) {
+		rest := filter.withoutIDs()
 		for page, err := range b.pages(ctx, filter, "") {
 			if err != nil {
 				yield(nil, err)
@@ -45,7 +46,7 @@ func (b *Broker) Browse(ctx context.Context, filter Filter) iter.Seq2[*Envelope,
 			}
 			now := b.now()
 			for _, stored := range page {
-				if e := b.present(stored); filter.Matches(e, now) && !yield(e, nil) {
+				if e := b.present(stored); rest.Matches(e, now) && !yield(e, nil) {
 					return
 				}
 			}

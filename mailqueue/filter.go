@@ -85,6 +85,12 @@ func (f Filter) Matches(e *Envelope, now time.Time) bool {
 		(f.Match == nil || f.Match(e))
 }
 
+// withoutIDs is the filter for mail that was looked up by its IDs, which may be very many.
+func (f Filter) withoutIDs() Filter {
+	f.IDs = nil
+	return f
+}
+
 func (f *Filter) matchesPlace(e *Envelope) bool {
 	return (f.Queue == e.Queue || f.Queue == "" && e.Queue != TrashQueue) &&
 		e.ID > f.After && (f.Before == 0 || e.ID < f.Before) &&
