@@ -22,12 +22,11 @@ type installation struct {
 
 func findInstallation() (installation, error) {
 	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // the pattern is well formed
-	if len(found) == 0 {
-		path, err := exec.LookPath("initdb")
-		if err != nil {
-			return installation{}, ErrMissing
-		}
+	if path, err := exec.LookPath("initdb"); err == nil { // which is how to choose a version
 		found = []string{path}
+	}
+	if len(found) == 0 {
+		return installation{}, ErrMissing
 	}
 	installed := installation{bin: filepath.Dir(found[len(found)-1])}
 	if os.Geteuid() != 0 {

@@ -45,9 +45,10 @@ func read(server *pgenv.Server) (r reading, err error) {
 	r.database, databaseErr = processorTime(server.PID(), true)
 	r.broker, brokerErr = processorTime(os.Getpid(), false)
 	err = server.QueryRow(`
-		SELECT (pg_current_wal_insert_lsn() - '0/0')::float8, wal_sync::float8,
+		SELECT (pg_current_wal_insert_lsn() - '0/0')::float8,
+		       coalesce((to_jsonb(w) ->> 'wal_sync')::float8, 'NaN'), -- PostgreSQL 18 has dropped the column
 		       (SELECT sum(pg_database_size(oid)) FROM pg_database)::float8
-		FROM pg_stat_wal`, &r.wal, &r.flushes, &r.disk)
+		FROM pg_stat_wal AS w`, &r.wal, &r.flushes, &r.disk)
 	return r, errors.Join(databaseErr, brokerErr, err)
 }
 
