@@ -31,9 +31,12 @@ type ConsumerOptions struct {
 	Only []string
 	Skip []string
 
+	// Serial gives the consumer the mail of an ordered group one at a time, as
+	// [Consumer.Handle] does, for one that works on its mails concurrently.
+	Serial bool
+
 	// Route, if set, names the hop of each group. It is called under the broker's
-	// lock: it must be quick, and must not call the broker. A consumer with routes
-	// gets the mail of an ordered group one at a time.
+	// lock: it must be quick, and must not call the broker. It implies Serial.
 	Route func(group string) Hop
 }
 

@@ -139,7 +139,7 @@ func (c *Consumer) BackOff(hop string, schedule scheduler.Schedule, failure Atte
 		h.streak++
 		h.failure = failure.clipped()
 		h.failure.Time = now
-		h.failures = append(h.failures[max(len(h.failures)-rememberedFailures+1, 0):], b.Now().UnixMicro())
+		h.failures = append(h.failures[max(len(h.failures)-rememberedFailures+1, 0):], now.Add(time.Millisecond).UnixMicro())
 		wait := schedule.Wait(h.streak)
 		h.probeAt = time.Now().Add(wait)
 		h.forget.stop()

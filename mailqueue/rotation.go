@@ -129,7 +129,7 @@ func (c *Consumer) best() (best *lane, via *hop) {
 	}
 	// More of an ordered group goes only to a receive that is waiting for it.
 	// Prefetched, or in a second handler, it could overtake a retry.
-	if c.handlers == 0 && c.credit.awaited() {
+	if c.handlers == 0 && !c.options.Serial && c.credit.awaited() {
 		for g := range c.owned {
 			consider(g)
 		}

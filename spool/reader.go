@@ -13,7 +13,20 @@ import (
 )
 
 // A reader reads the spool as it was at one timestamp.
-type reader struct{ *badger.Txn }
+type reader struct {
+	*badger.Txn
+	trace func(key []byte) // nil outside tests
+}
+
+func (s *Store) newReader(at uint64, update bool) reader {
+	return reader{s.db.NewTransactionAt(at, update), s.options.traceReads}
+}
+
+func (r reader) touch(k []byte) {
+	if r.trace != nil {
+		r.trace(k)
+	}
+}
 
 // locked runs read under mu, on the data that the state in memory matches.
 func (s *Store) locked(read func(reader) error) error {
@@ -22,9 +35,9 @@ func (s *Store) locked(read func(reader) error) error {
 	if s.closed {
 		return mailqueue.ErrClosed
 	}
-	txn := s.db.NewTransactionAt(s.visible, false)
-	defer txn.Discard()
-	return read(reader{txn})
+	r := s.newReader(s.visible, false)
+	defer r.Discard()
+	return read(r)
 }
 
 // view runs read on a snapshot, without the lock. Compaction keeps what the snapshot needs.
@@ -39,9 +52,9 @@ func (s *Store) view(read func(reader) error) error {
 	s.workers.Add(1)
 	s.mu.Unlock()
 
-	txn := s.db.NewTransactionAt(at, false)
+	r := s.newReader(at, false)
 	defer func() {
-		txn.Discard()
+		r.Discard()
 		s.mu.Lock()
 		if s.readers[at]--; s.readers[at] == 0 {
 			delete(s.readers, at)
@@ -49,7 +62,7 @@ func (s *Store) view(read func(reader) error) error {
 		s.mu.Unlock()
 		s.workers.Done()
 	}()
-	return read(reader{txn})
+	return read(r)
 }
 
 // releaseVersions lets compaction drop what no reader can see any more.
@@ -63,6 +76,7 @@ func (s *Store) releaseVersions() {
 
 // value returns a copy of a key's value, or [mailqueue.ErrNotFound].
 func (r reader) value(k []byte) ([]byte, error) {
+	r.touch(k)
 	item, err := r.Get(k)
 	if errors.Is(err, badger.ErrKeyNotFound) {
 		return nil, mailqueue.ErrNotFound
@@ -83,6 +97,7 @@ func (r reader) items(prefix, from []byte) iter.Seq[*badger.Item] {
 		var last []byte
 		for it.Seek(from); it.Valid(); it.Next() {
 			item := it.Item()
+			r.touch(item.Key())
 			if bytes.Equal(item.Key(), last) {
 				continue
 			}

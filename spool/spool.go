@@ -39,6 +39,9 @@ type Options struct {
 	Logger *slog.Logger
 	// Clock defaults to [time.Now].
 	Clock func() time.Time
+
+	// traceReads lets a test see each key that is read, deleted ones too.
+	traceReads func(key []byte)
 }
 
 func (o Options) withDefaults() Options {

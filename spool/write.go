@@ -49,7 +49,7 @@ func (s *Store) write(stage func(*write)) error {
 		return err
 	}
 	w := &write{
-		store: s, reader: reader{s.db.NewTransactionAt(s.visible, true)}, now: s.Now(), meta: s.meta,
+		store: s, reader: s.newReader(s.visible, true), now: s.Now(), meta: s.meta,
 		mails: map[mailqueue.ID]stored{}, counters: map[groupName]*counters{},
 	}
 	defer w.Discard()

@@ -1,10 +1,13 @@
 package testenv
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -28,6 +31,9 @@ var BuildCommands = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if err := touchSources(root); err != nil {
+		return "", err
+	}
 	dir := filepath.Join(root, "bin", "test")
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
@@ -48,6 +54,24 @@ var BuildCommands = sync.OnceValues(func() (string, error) {
 	return dir, nil
 })
 
+// touchSources looks at the programs' sources, so that go test does not reuse a
+// result after they change: a test imports none of them.
+func touchSources(root string) error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+		case entry.IsDir() && slices.Contains([]string{".git", "bin", "dist", "docs", "james"}, entry.Name()):
+			return filepath.SkipDir
+		case !entry.IsDir():
+			_, err = os.Stat(path)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	})
+}
+
 // Root returns the folder of the checkout's go.mod.
 func Root() (string, error) {
 	dir, err := os.Getwd()
@@ -56,7 +80,7 @@ func Root() (string, error) {
 			return dir, nil
 		}
 		if dir == filepath.Dir(dir) {
-			return "", fmt.Errorf("run this inside the checkout: found no go.mod")
+			return "", errors.New("run this inside the checkout: found no go.mod")
 		}
 		dir = filepath.Dir(dir)
 	}
