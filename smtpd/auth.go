@@ -1,0 +1,130 @@
+package smtpd
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/emersion/go-sasl"
+)
+
+const (
+	maxAuthFailures = 3 // in one session: RFC 4954, section 9, asks for no fewer
+	maxUserBytes    = 255
+	authTimeout     = 30 * time.Second
+)
+
+func (s *session) authCommand(arg string) *reply {
+	mechanism, response, _ := strings.Cut(arg, " ")
+	switch {
+	case s.settings.Authenticate == nil || s.service.TLS == nil:
+		return replyNotImplemented
+	case !s.encrypted():
+		return s.refuse(replyAuthNeedsTLS)
+	case s.origin.Helo == "":
+		return replyNeedHello
+	case s.mail.begun:
+		return replyMailBegun
+	case strings.TrimSpace(mechanism) == "":
+		return replySyntax("AUTH mechanism [response]")
+	case !isSASLResponse(response):
+		return replyBadBase64
+	}
+	s.wire.pass("AUTH ", arg)
+	return nil
+}
+
+// authResponse screens the answer to a challenge. go-smtp calls bad base64 a temporary failure.
+func (s *session) authResponse(line string) {
+	if line == "*" || isSASLResponse(line) {
+		s.wire.pass(line)
+	} else {
+		s.wire.cancelAuth(replyBadBase64)
+	}
+}
+
+func isSASLResponse(text string) bool {
+	_, err := base64.StdEncoding.DecodeString(text)
+	return err == nil || text == "="
+}
+
+// AuthMechanisms lists what Auth knows.
+func (s *session) AuthMechanisms() []string { return []string{sasl.Plain, sasl.Login} }
+
+// Auth completes authCommand.
+func (s *session) Auth(mechanism string) (sasl.Server, error) {
+	switch mechanism {
+	case sasl.Plain:
+		return plainServer{sasl.NewPlainServer(s.logIn)}, nil
+	case sasl.Login:
+		return &loginServer{session: s}, nil
+	}
+	return nil, replyBadMechanism
+}
+
+// plainServer makes a permanent failure of a malformed response.
+type plainServer struct{ sasl.Server }
+
+func (p plainServer) Next(response []byte) (challenge []byte, done bool, err error) {
+	challenge, done, err = p.Server.Next(response)
+	if _, isReply := errors.AsType[*reply](err); err != nil && !isReply {
+		err = replyBadCredentials
+	}
+	return challenge, done, err
+}
+
+// loginServer is the LOGIN mechanism, of which go-sasl has only the client.
+type loginServer struct {
+	session *session
+	user    []byte
+}
+
+func (l *loginServer) Next(response []byte) (challenge []byte, done bool, err error) {
+	switch {
+	case response == nil:
+		return []byte("Username:"), false, nil
+	case l.user == nil:
+		l.user = response
+		return []byte("Password:"), false, nil
+	}
+	return nil, true, l.session.logIn("", string(l.user), string(response))
+}
+
+// logIn checks a password. Nobody may ask for the identity of another user.
+func (s *session) logIn(identity, user, password string) error {
+	brake, client := &s.server.brake, clientKey(s.client)
+	if brake.isOn(client, time.Now()) {
+		return s.failAuth(replyAuthBraked, user)
+	}
+	var ok bool
+	var err error
+	if user != "" && len(user) <= maxUserBytes && isText(user) && (identity == "" || identity == user) {
+		ctx, cancel := context.WithTimeout(s.server.work, authTimeout)
+		defer cancel()
+		ok, err = s.settings.Authenticate(ctx, user, password)
+	}
+	switch {
+	case !brake.record(client, ok && err == nil, time.Now()):
+		return s.failAuth(replyAuthBraked, user)
+	case err != nil:
+		s.log(slog.LevelError, "SMTP password not checked", "error", err)
+		return s.failAuth(replyAuthUnavailable, user)
+	case !ok:
+		s.server.authFailures.Add(1)
+		return s.failAuth(replyWrongPassword, user)
+	}
+	s.origin.User = user
+	return nil
+}
+
+func (s *session) failAuth(refusal *reply, user string) *reply {
+	s.log(slog.LevelWarn, "SMTP authentication failed", "user", user[:min(len(user), maxUserBytes)], "reply", replyText(refusal))
+	if s.authFailures++; s.authFailures >= maxAuthFailures {
+		s.wire.send(refusal)
+		s.wire.hangUp(replyTooManyErrors)
+	}
+	return refusal
+}

@@ -1,0 +1,261 @@
+package smtpd
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pires/go-proxyproto"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+// maxIdleCommands is how many commands that carry no mail a stranger may send
+// between mails, before each further one counts as an error.
+const maxIdleCommands = 100
+
+// A session is the state of one connection. Its exported methods are go-smtp's
+// Session and AuthSession.
+type session struct {
+	server   *Server
+	service  *Service
+	queue    *mailqueue.Queue
+	settings *settings
+	wire     wire
+
+	client    netip.Addr
+	proxied   bool // the peer is a proxy
+	anonymous bool // and has named no client
+	trusted   bool
+	counted   bool // against the limit per client
+
+	origin       mailqueue.Origin
+	extended     bool // the client said EHLO
+	idleCommands int
+	authFailures int
+
+	mail transaction
+}
+
+func newSession(g *gate, conn net.Conn) *session {
+	s := &session{server: g.server, service: &g.service, queue: g.queue, client: addressOf(conn.RemoteAddr())}
+	s.proxied = within(g.service.Proxies, s.client)
+	s.wire.Conn, s.wire.session = conn, s
+	s.wire.socket.raw, s.wire.socket.conn = conn, conn
+	s.loadSettings()
+	return s
+}
+
+func (s *session) loadSettings() {
+	s.settings = s.server.settings.Load()
+	s.trusted = !s.anonymous && within(s.settings.TrustedNetworks, s.client)
+	s.wire.socket.timeout = s.settings.IdleTimeout
+}
+
+// mayRelay reports whether the client may send anywhere, and schedule its mail.
+func (s *session) mayRelay() bool { return s.trusted || s.origin.User != "" }
+
+func (s *session) encrypted() bool { return s.origin.TLS != "" }
+
+// greet opens the session: the PROXY header, implicit TLS, then 220.
+func (s *session) greet() {
+	if s.proxied && !s.meetProxiedClient() || s.service.ImplicitTLS && !s.shakeHands() {
+		return
+	}
+	if s.client.IsValid() {
+		s.origin.Client = s.client.String()
+	}
+	s.wire.write(appendAll(s.wire.scratch(), "220 ", s.settings.Hostname, " ESMTP mailqueued\r\n"))
+}
+
+func (s *session) meetProxiedClient() bool {
+	socket := &s.wire.socket
+	socket.startClock()
+	if _, err := socket.in.Peek(1); errors.Is(err, io.EOF) { // a check that the port is open
+		s.wire.drop()
+		return false
+	}
+	header, err := proxyproto.Read(socket.in)
+	if err != nil {
+		s.log(slog.LevelWarn, "SMTP proxy sent no valid PROXY header", "error", err)
+		s.wire.drop()
+		return false
+	}
+	// A proxy is often on a trusted network itself, which must not rub off on its clients.
+	source, ok := header.SourceAddr.(*net.TCPAddr)
+	if s.anonymous = !ok || header.Command.IsLocal(); !s.anonymous {
+		s.client = addressOf(source)
+	}
+	s.loadSettings()
+	if s.server.countClient(s) {
+		return true
+	}
+	s.logTurnedAway(replyTooManyConnections)
+	if !s.service.ImplicitTLS {
+		s.wire.send(replyTooManyConnections)
+	}
+	s.wire.drop()
+	return false
+}
+
+func (s *session) shakeHands() bool {
+	state, err := s.wire.socket.startTLS(s.service.TLS)
+	if err != nil {
+		if !errors.Is(err, io.EOF) && !s.server.isStopping() {
+			s.log(slog.LevelInfo, "SMTP TLS handshake failed", "error", err)
+		}
+		s.wire.drop()
+		return false
+	}
+	s.origin.TLS = tls.VersionName(state.Version) + " " + tls.CipherSuiteName(state.CipherSuite)
+	return true
+}
+
+// command screens a line from the client.
+func (s *session) command(line string) {
+	verb, arg, _ := strings.Cut(line, " ")
+	verb, arg = strings.ToUpper(verb), strings.TrimLeft(arg, " ")
+	var r *reply
+	switch {
+	case s.server.isStopping() && !s.mail.begun && verb != "QUIT":
+		s.wire.hangUp(replyShuttingDown)
+	case isOtherProtocol(verb):
+		s.wire.hangUp(s.refuse(replyNotSMTP, "command", quoted(verb)))
+	case len(line)+len("\r\n") > maxCommandBytes && verb != "AUTH":
+		r = replyLineTooLong
+	case strings.ContainsFunc(line, func(c rune) bool { return c < ' ' && c != '\t' }):
+		r = replyControlByte
+	default:
+		r = s.dispatch(verb, arg)
+	}
+	if r != nil {
+		s.wire.send(r)
+	}
+}
+
+// isOtherProtocol spots HTTP, by which any web page could make a browser send
+// mail through loopback; a header that is out of place; and an unexpected proxy.
+func isOtherProtocol(verb string) bool {
+	switch verb {
+	case "GET", "POST", "PUT", "HEAD", "OPTIONS", "CONNECT", "PROXY":
+		return true
+	}
+	return strings.HasSuffix(verb, ":")
+}
+
+// dispatch returns the reply to a command, or nil if that is taken care of.
+// So do the functions that it calls.
+func (s *session) dispatch(verb, arg string) *reply {
+	switch verb {
+	case "MAIL":
+		return s.mailCommand(arg)
+	case "RCPT":
+		return s.recipientCommand(arg)
+	case "DATA":
+		return s.dataCommand(arg)
+	case "BDAT":
+		return s.chunkCommand(arg)
+	case "QUIT":
+		s.wire.pass(verb)
+		return nil
+	}
+	if s.idleCommands++; s.idleCommands > maxIdleCommands && !s.mayRelay() {
+		s.wire.errors++
+	}
+	switch verb {
+	case "EHLO", "HELO":
+		return s.helloCommand(verb, arg)
+	case "STARTTLS":
+		return s.startTLSCommand(arg)
+	case "AUTH":
+		return s.authCommand(arg)
+	case "RSET":
+		s.wire.endMail(replyOK)
+		return nil
+	case "NOOP":
+		return replyOK
+	case "VRFY":
+		if arg == "" {
+			return replySyntax("VRFY address")
+		}
+		s.wire.pass("VRFY address") // 252: a relay cannot know (RFC 5321, section 3.5.3)
+		return nil
+	case "HELP":
+		return replyHelp
+	case "EXPN", "ETRN", "TURN", "SEND", "SOML", "SAML":
+		return replyNotImplemented
+	}
+	return replyUnknownCommand
+}
+
+// helloCommand takes any name: a wrong one is no reason to refuse mail (RFC 5321, section 4.1.4).
+func (s *session) helloCommand(verb, arg string) *reply {
+	name, _, _ := strings.Cut(arg, " ")
+	if name == "" {
+		return replySyntax(verb + " hostname")
+	}
+	s.loadSettings()
+	s.origin.Helo, s.extended = safeHelloName(name), verb == "EHLO"
+	if s.extended {
+		s.wire.passHello(s.appendExtensions(appendAll(s.wire.scratch(), "250-", s.settings.Hostname, "\r\n")))
+	} else {
+		s.wire.passHello(appendAll(s.wire.scratch(), "250 ", s.settings.Hostname, "\r\n"))
+	}
+	return nil
+}
+
+func (s *session) appendExtensions(b []byte) []byte {
+	b = append(b, "250-PIPELINING\r\n250-8BITMIME\r\n250-SMTPUTF8\r\n250-CHUNKING\r\n250-DSN\r\n250-SIZE "...)
+	b = strconv.AppendInt(b, s.settings.MaxMailBytes, 10)
+	b = append(b, "\r\n250-LIMITS RCPTMAX="...) // RFC 9422
+	b = strconv.AppendInt(b, int64(s.settings.MaxRecipients), 10)
+	b = append(b, "\r\n"...)
+	if s.service.TLS != nil && !s.encrypted() {
+		b = append(b, "250-STARTTLS\r\n"...)
+	}
+	offersAuth := s.settings.Authenticate != nil && s.encrypted()
+	if offersAuth {
+		b = append(b, "250-AUTH PLAIN LOGIN\r\n"...)
+	}
+	// Clients do not repeat EHLO after AUTH, so they must learn of these before.
+	if s.mayRelay() || offersAuth {
+		b = append(b, "250-MT-PRIORITY\r\n250-FUTURERELEASE "...)
+		b = strconv.AppendInt(b, min(int64(s.settings.MaxHold/time.Second), maxHoldSeconds), 10)
+		b = time.Now().Add(s.settings.MaxHold).UTC().AppendFormat(append(b, ' '), time.RFC3339)
+		b = append(b, "\r\n"...)
+	}
+	return append(b, "250 ENHANCEDSTATUSCODES\r\n"...)
+}
+
+func (s *session) startTLSCommand(arg string) *reply {
+	switch {
+	case s.service.TLS == nil:
+		return replyNotImplemented
+	case s.encrypted():
+		return replyAlreadyTLS
+	case arg != "":
+		return replySyntax("STARTTLS")
+	}
+	// Nothing said in clear counts afterwards (RFC 3207, section 4.2), least of
+	// all commands that someone on the path has slipped in behind this one.
+	in := s.wire.socket.in
+	_, _ = in.Discard(in.Buffered())
+	s.Reset()
+	s.origin.Helo = ""
+	s.wire.endMail(replyStartTLS)
+	s.shakeHands()
+	return nil
+}
+
+func appendAll(b []byte, parts ...string) []byte {
+	for _, part := range parts {
+		b = append(b, part...)
+	}
+	return b
+}
