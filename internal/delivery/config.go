@@ -82,7 +82,7 @@ func (c Config) Validate() error {
 	case c.DelayNotice < 0:
 		return invalid("delay_notice", "it cannot be negative")
 	case c.MaxSockets < 0:
-		return invalid("max_sockets", "it cannot be negative")
+		return invalid("max_connections", "it cannot be negative")
 	}
 	for i, route := range c.Routes {
 		if err := route.Validate(); err != nil {

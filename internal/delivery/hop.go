@@ -31,6 +31,7 @@ type hop struct {
 	calmUntil time.Time
 	keepUntil time.Time
 	failing   bool                  // it has been backed off since it last worked
+	failsLate bool                  // so an open session does not show that it works
 	cleared   bool                  // the engine is known to hold no back-off for it
 	broken    map[mailqueue.ID]bool // since a transaction last ran to its end
 	avoid     map[smtpclient.Endpoint]time.Time
@@ -83,11 +84,11 @@ func (hs *hops) end(h *hop) {
 }
 
 // opened ends a back-off as soon as there is a session, so that waiting mail need
-// not sit out the probe's transfer. That proves nothing of a hop whose sessions break.
+// not sit out the probe's transfer.
 func (hs *hops) opened(h *hop) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	if len(h.broken) < maxBroken {
+	if !h.failsLate {
 		hs.recover(h)
 	}
 }
@@ -97,7 +98,7 @@ func (hs *hops) worked(h *hop) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.end(h)
-	h.broken = nil
+	h.broken, h.failsLate = nil, false
 	hs.recover(h)
 	if h.limit < h.route.Concurrency && time.Now().After(h.calmUntil) {
 		hs.setLimit(h, h.limit+1)
@@ -111,6 +112,7 @@ func (hs *hops) refused(h *hop, hasIdleSession bool, failure mailqueue.Attempt) 
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.end(h)
+	h.failsLate = h.failsLate || failure.Stage == smtpclient.StageAuth // which may be a 530 to MAIL
 	if h.inFlight == 0 && !hasIdleSession {
 		return hs.backOff(h, failure)
 	}
@@ -131,6 +133,7 @@ func (hs *hops) broke(h *hop, id mailqueue.ID, failure mailqueue.Attempt) time.T
 		h.broken[id] = true
 	}
 	if len(h.broken) == maxBroken {
+		h.failsLate = true
 		return hs.backOff(h, failure)
 	}
 	hs.slowDown(h, max(h.limit/2, 2))
@@ -169,7 +172,7 @@ func (hs *hops) backOff(h *hop, failure mailqueue.Attempt) time.Time {
 	h.failing, h.cleared, h.calmUntil = true, false, time.Time{}
 	h.keepUntil = time.Now().Add(until.Sub(hs.now())).Add(hopMemory)
 	hs.setLimit(h, h.route.firstConcurrency())
-	hs.sweeper.hopFailed(h.name, failure.Time)
+	hs.sweeper.hopFailed(h.name, failure)
 
 	details := []any{"hop", h.name, "host", failure.Host, "stage", failure.Stage, "error", failure.Error, "next_try", until}
 	switch failure.Stage {

@@ -31,15 +31,15 @@ func (a *attempt) noticeDelay(now time.Time) map[string]string {
 	if a.ending == unknown || a.reportErr != nil || !a.settings.noticeDue(e, now) {
 		return nil
 	}
-	if !a.sendNotice(a.draining, a.settings, e, a.storedBody(), a.report(bounce.Delayed)) {
+	if a.sendNotice(a.draining, a.settings, e, a.storedBody(), a.report(bounce.Delayed)) != nil {
 		return nil
 	}
 	return map[string]string{noticeAttribute: "sent"}
 }
 
-// sendNotice reports whether the sender has the notice, or wants none. The sweep
+// sendNotice queues the notice, if the sender wants it, and logs a failure. The sweep
 // cannot mark a mail, so an idempotency key keeps it to one notice.
-func (d *Deliverer) sendNotice(ctx context.Context, s *settings, e *mailqueue.Envelope, body io.Reader, report bounce.Report) bool {
+func (d *Deliverer) sendNotice(ctx context.Context, s *settings, e *mailqueue.Envelope, body io.Reader, report bounce.Report) error {
 	report.RetryUntil = s.expiry(e)
 	notice, err := s.reporter.Compose(e, body, report)
 	if notice != nil {
@@ -52,5 +52,5 @@ func (d *Deliverer) sendNotice(ctx context.Context, s *settings, e *mailqueue.En
 	if err != nil && !errors.Is(err, context.Canceled) {
 		d.log.Warn("cannot tell the sender of a delay", "id", e.ID, "error", err)
 	}
-	return err == nil
+	return err
 }

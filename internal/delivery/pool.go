@@ -19,7 +19,7 @@ const (
 	crowdedPatience = 10 * time.Second
 )
 
-var errCrowdedOut = errors.New("no session yet, and other mail needed the socket (see max_sockets)")
+var errCrowdedOut = errors.New("no session yet, and other mail needed the socket (see delivery.max_connections)")
 
 // A session is an open connection, which holds one of the pool's sockets.
 type session struct {

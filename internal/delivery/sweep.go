@@ -29,6 +29,7 @@ type sweeper struct {
 // An outage is a run of failed probes.
 type outage struct {
 	failedAt time.Time // the latest
+	cause    string    // of the latest
 	sweptTo  time.Time // the latest that a finished sweep has seen
 }
 
@@ -36,11 +37,11 @@ func newSweeper(d *Deliverer) *sweeper {
 	return &sweeper{Deliverer: d, wake: make(chan struct{}, 1), failing: map[string]*outage{}}
 }
 
-func (sw *sweeper) hopFailed(hop string, at time.Time) {
+func (sw *sweeper) hopFailed(hop string, failure mailqueue.Attempt) {
 	sw.mu.Lock()
 	defer sw.mu.Unlock()
 	sw.failing[hop] = cmp.Or(sw.failing[hop], &outage{})
-	sw.failing[hop].failedAt = at
+	sw.failing[hop].failedAt, sw.failing[hop].cause = failure.Time, failure.Error
 	select {
 	case sw.wake <- struct{}{}:
 	default:
@@ -126,12 +127,13 @@ func (s sweep) anyOlder(groups []mailqueue.GroupSummary, age time.Duration) bool
 	})
 }
 
-// behind selects waiting mail behind a failed probe. Held and paused mail was not tried.
+// behind selects the mail behind a failed probe, some of which may still be on its
+// way back from an attempt. Held and paused mail was not tried.
 func (s sweep) behind(match func(*mailqueue.Envelope, outage) bool) mailqueue.Filter {
 	rules := s.broker.Rules()
 	return mailqueue.Filter{
 		Queue:  Queue,
-		States: []mailqueue.State{mailqueue.Ready, mailqueue.Scheduled},
+		States: []mailqueue.State{mailqueue.Ready, mailqueue.Scheduled, mailqueue.Leased},
 		Match: func(e *mailqueue.Envelope) bool {
 			o, ok := s.outageOf(e.Group)
 			return ok && match(e, o) && !slices.ContainsFunc(rules, func(rule mailqueue.Rule) bool {
@@ -149,8 +151,6 @@ func (s sweep) expire(ctx context.Context) error {
 	return err
 }
 
-var errNotice = errors.New("a delay notice could not be queued")
-
 func (s sweep) noticeDelays(ctx context.Context) error {
 	newlyDue := s.behind(func(e *mailqueue.Envelope, o outage) bool {
 		return s.settings.noticeDue(e, o.failedAt) && !s.settings.noticeDue(e, o.sweptTo)
@@ -166,12 +166,15 @@ func (s sweep) noticeDelays(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		o, _ := s.outageOf(e.Group)
 		report := bounce.Report{Action: bounce.Delayed}
 		for _, recipient := range e.Recipients {
-			report.Recipients = append(report.Recipients, bounce.Recipient{Recipient: recipient, Status: "4.4.0", Reason: e.LastAttempt.Error})
+			report.Recipients = append(report.Recipients, bounce.Recipient{Recipient: recipient, Status: "4.4.0", Reason: o.cause})
 		}
-		if !s.sendNotice(ctx, s.settings, e, body, report) {
-			return errNotice
+		// A notice that fails for its own reasons must not hold up the others.
+		err = s.sendNotice(ctx, s.settings, e, body, report)
+		if errors.Is(err, mailqueue.ErrFull) || errors.Is(err, mailqueue.ErrNoSpace) {
+			return err
 		}
 	}
 	return nil

@@ -26,7 +26,6 @@ const (
 type Conn struct {
 	options  Options
 	endpoint Endpoint
-	socket   net.Conn // closing it ends the session at once, TLS or not
 	wire     wire
 	in       *bufio.Reader
 	commands []byte // queued, not yet written
@@ -44,6 +43,8 @@ type Conn struct {
 // A wire puts deadlines on a connection.
 type wire struct {
 	conn         net.Conn
+	socket       net.Conn      // under conn; closing it ends the session at once, TLS or not
+	readLast     bool          // no write has acknowledged what was read
 	readTimeout  time.Duration // for all reads until it is set again
 	writeTimeout time.Duration // for each block
 }
@@ -56,10 +57,15 @@ func (w *wire) Read(p []byte) (int, error) {
 		}
 		w.readTimeout = 0
 	}
+	if w.readLast {
+		acknowledge(w.socket)
+	}
+	w.readLast = true
 	return w.conn.Read(p)
 }
 
 func (w *wire) Write(p []byte) (written int, err error) {
+	w.readLast = false
 	for written < len(p) && err == nil {
 		if err = w.conn.SetWriteDeadline(time.Now().Add(w.writeTimeout)); err != nil {
 			break
@@ -111,11 +117,11 @@ func (c *Conn) Quit(ctx context.Context) {
 
 func (c *Conn) close() {
 	c.closed = true
-	_ = c.socket.Close()
+	_ = c.wire.socket.Close()
 }
 
 func (c *Conn) closeWhenDone(ctx context.Context) (stop func() bool) {
-	socket := c.socket
+	socket := c.wire.socket
 	return context.AfterFunc(ctx, func() { _ = socket.Close() })
 }
 

@@ -54,7 +54,7 @@ func (c *Conn) open(ctx context.Context) error {
 		c.closed = true
 		return &Error{Stage: StageConnect, Err: cmp.Or(context.Cause(ctx), plainCause(err))}
 	}
-	c.socket, c.wire.conn = socket, socket
+	c.wire.socket, c.wire.conn = socket, socket
 	c.in = bufio.NewReaderSize(&c.wire, maxReplyLineBytes)
 	return c.interruptible(ctx, c.greet)
 }
@@ -146,7 +146,7 @@ func (c *Conn) handshake() error {
 	if !c.needsTLS() {
 		config.MinVersion = tls.VersionTLS10 // the alternative is clear text
 	}
-	conn := tls.Client(c.socket, config)
+	conn := tls.Client(c.wire.socket, config)
 	c.encrypted, c.wire.conn = true, conn
 	c.in.Reset(&c.wire) // what came in clear must not pass for an encrypted reply
 	err := conn.SetDeadline(time.Now().Add(c.options.Timeouts.Greeting))
