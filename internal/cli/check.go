@@ -22,10 +22,15 @@ is left.`,
 		Example: "  mailqueue check\n  sudo -u mailqueued mailqueue check --data /var/lib/mailqueued --repair",
 		Args:    argCount(0, 0),
 	}
-	repair := cmd.Flags().Bool("repair", false, "rebuild indexes and counters that are wrong")
+	repair := cmd.Flags().Bool("repair", false, "rebuild indexes and counters that are wrong, and set damaged mail aside")
+	var dir string
+	textFlag(cmd, &dir, "data", "check the folder `DIR` of a stopped daemon")
+	completeFlag(cmd, "data", completeFolders)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		var totals client.CheckTotals
-		if err = a.connect(); err == nil {
+		if dir != "" {
+			totals, err = a.checkFolder(cmd.Context(), dir, *repair)
+		} else if err = a.connect(); err == nil {
 			totals, err = a.client.Check(cmd.Context(), *repair, a.printProblem)
 		}
 		if err != nil {
@@ -52,7 +57,7 @@ func (a *app) reportCheck(totals client.CheckTotals, repair bool) error {
 	}
 	failure := exit.Errorf(exit.BadData, "the spool has %s", display.Count(left, "problem"))
 	if repair {
-		return failure.Hintf("Damaged mail cannot be rebuilt: only a backup has it.")
+		return failure.Hintf("Damaged mail is held in the queue dead. Only a backup has it whole.")
 	}
 	return failure.Hintf("To rebuild what can be, add --repair.")
 }

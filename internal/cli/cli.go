@@ -80,6 +80,7 @@ wrong token.`,
 	root.SetOut(a.out)
 	root.SetErr(a.rawErr)
 	root.SetVersionTemplate("mailqueue {{.Version}}\n")
+	root.SetHelpFunc(a.help)
 	root.SetUsageFunc(a.usage)
 	root.SetFlagErrorFunc(flagError)
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
@@ -91,7 +92,7 @@ wrong token.`,
 		a.bounceCommand(), a.restoreCommand(), a.moveCommand(), a.tasksCommand(), a.cancelCommand())
 	addGroup(root, "Steer destinations", a.pauseCommand(), a.resumeCommand(), a.throttleCommand(), a.rulesCommand())
 	addGroup(root, "Move and check the spool",
-		a.exportCommand(), a.importCommand(), a.backupCommand(), a.checkCommand())
+		a.exportCommand(), a.importCommand(), a.backupCommand(), a.restoreBackupCommand(), a.checkCommand())
 	addGroup(root, "Send, and stand in for other programs", a.sendCommand(), a.sendmailCommand(), a.mailqCommand())
 	root.AddCommand(a.manCommand())
 	return root

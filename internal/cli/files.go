@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -53,6 +54,14 @@ func (in *input) Read(p []byte) (int, error) {
 		err = exit.Errorf(exit.IO, "%w", err)
 	}
 	return n, err
+}
+
+// isEmpty is true of the closed pipe that ssh or a job runner gives as standard input.
+func (in *input) isEmpty() bool {
+	var first [1]byte
+	n, err := io.ReadFull(in.reader, first[:])
+	in.reader = io.MultiReader(bytes.NewReader(first[:n]), in.reader)
+	return errors.Is(err, io.EOF) // Read meets any other error again
 }
 
 func (in *input) Close() error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -16,9 +17,22 @@ import (
 // Help lists commands in the order of an operator's day, not of the alphabet.
 func init() { cobra.EnableCommandSorting = false }
 
+// help is cobra's, but fills its prose to the terminal.
+func (a *app) help(cmd *cobra.Command, _ []string) {
+	for paragraph := range strings.SplitSeq(cmp.Or(cmd.Long, cmd.Short+"."), "\n\n") {
+		if paragraph = strings.Trim(paragraph, "\n"); a.out.Width == 0 || strings.ContainsAny(paragraph[:min(len(paragraph), 1)], " \t") {
+			fmt.Fprintln(a.out, paragraph)
+		} else {
+			a.out.Sayf("%s", strings.Join(strings.Fields(paragraph), " "))
+		}
+		a.out.Blank()
+	}
+	_ = a.usage(cmd) // Main reports a failure to write
+}
+
 // usage is cobra's, but with the filters apart from a command's own flags.
 func (a *app) usage(cmd *cobra.Command) error {
-	w := cmd.OutOrStdout()
+	w := a.out
 	if cmd.HasAvailableSubCommands() {
 		fmt.Fprintf(w, "Usage:\n  %s COMMAND [flags]\n", cmd.CommandPath())
 	} else {
@@ -43,7 +57,8 @@ func (a *app) usage(cmd *cobra.Command) error {
 	fmt.Fprintf(w, "\nFlags:\n%s", own.FlagUsagesWrapped(a.out.Width))
 	if filters.HasFlags() {
 		fmt.Fprintf(w, "\nFilters:\n%s", filters.FlagUsagesWrapped(a.out.Width))
-		fmt.Fprint(w, "\nA mail must match every filter. For IDs from standard input, give - as the ID.\n")
+		a.out.Blank()
+		a.out.Sayf("A mail must match every filter. For IDs from standard input, give - as the ID.")
 	}
 	return nil
 }

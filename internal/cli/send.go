@@ -99,7 +99,7 @@ func (a *app) send(ctx context.Context, l *letter, args []string, hasSender bool
 	switch {
 	case l.hasText:
 		body = strings.NewReader(l.text + "\n")
-	case len(args) == 0 && isDevice(a.in):
+	case len(args) == 0 && (isDevice(a.in) || !l.composed && l.queue == relayQueue && input.isEmpty()):
 		l.subject, l.composed = cmp.Or(l.subject, "Test mail"), true
 		body = strings.NewReader("This is a test mail from mailqueued on " + hostname + ".\n")
 	}

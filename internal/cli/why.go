@@ -145,6 +145,9 @@ func (s story) storedFields(now time.Time) []display.Field {
 		until = obstacle.Until
 	}
 	status := capitalize(string(e.State)) + ": " + cmp.Or(obstacle.Detail, "it waits for its turn")
+	if e.Queue == mailqueue.TrashQueue {
+		status = capitalize(obstacle.Detail)
+	}
 	return []display.Field{
 		{Label: "Mail", Value: e.ID.String() + " in " + e.Queue, Style: display.Bold},
 		{Label: "From", Value: senderName(e.Sender)},

@@ -2,6 +2,7 @@ package display
 
 import (
 	"encoding/json"
+	"math"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -48,6 +49,8 @@ func TestHumanUnits(t *testing.T) {
 	for _, c := range [][2]string{
 		{Span(0), "0s"},
 		{Span(59600 * time.Millisecond), "1m"},
+		{Span(48*time.Hour - time.Second), "2d"},
+		{Span(math.MaxInt64), "106751d23h"},
 		{Span(250 * time.Second), "4m10s"},
 		{Span(51*time.Hour + time.Minute), "2d3h"},
 		{Relative(now.Add(time.Hour), now), "in 1h"},

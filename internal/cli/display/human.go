@@ -1,10 +1,11 @@
 package display
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"example.com/mailqueued/scheduler"
 )
 
 // Size writes a number of bytes, such as "812 B" or "4.2 MiB".
@@ -23,22 +24,14 @@ func Count(n int64, thing string) string {
 
 // Span writes a duration in its two largest units, such as "4m10s" or "2d3h".
 func Span(d time.Duration) string {
-	seconds := int64(d.Abs().Round(time.Second) / time.Second)
-	units := []struct {
-		name    string
-		seconds int64
-	}{{"d", 86400}, {"h", 3600}, {"m", 60}, {"s", 1}}
-	for i, unit := range units[:len(units)-1] {
-		if seconds < unit.seconds {
-			continue
-		}
-		text, next := fmt.Sprint(seconds/unit.seconds, unit.name), units[i+1]
-		if rest := seconds % unit.seconds / next.seconds; rest > 0 {
-			text += fmt.Sprint(rest, next.name)
-		}
-		return text
+	precision := time.Second
+	switch d = d.Abs(); {
+	case d >= 24*time.Hour:
+		precision = time.Hour
+	case d >= time.Hour:
+		precision = time.Minute
 	}
-	return fmt.Sprint(seconds, "s")
+	return scheduler.FormatDuration(d.Round(precision).Truncate(precision)) // Round saturates
 }
 
 // Age writes how long ago t was, or nothing for the zero time.

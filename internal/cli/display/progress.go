@@ -62,7 +62,7 @@ func (p *Progress) newBar(total int64) *progressbar.ProgressBar {
 		progressbar.OptionShowBytes(p.bytes),
 		progressbar.OptionUseIECUnits(true),
 		progressbar.OptionShowCount(),
-		progressbar.OptionFullWidth(),
+		progressbar.OptionSetWidth(min(max(terminalWidth(p.out)-60, 5), 40)), // the rest is for the figures, and a ^C
 		progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionSetSpinnerChangeInterval(0), // no goroutine of its own
 		progressbar.OptionSpinnerType(14),
@@ -74,7 +74,7 @@ func (p *Progress) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.bar != nil {
-		_ = p.bar.Clear()
+		_, _ = io.WriteString(p.out, "\r\x1b[K")
 	}
 	p.out, p.bar = nil, nil
 }
