@@ -28,6 +28,9 @@ type ConsumerOptions struct {
 	// LeaseTime gives leases that lapse unless they are extended, and that outlive
 	// the connection. With 0, a lease lasts as long as the connection.
 	LeaseTime time.Duration
+	// Pipelined lets the consumer hold several mails of an ordered group at once.
+	// By default it gets them one at a time, so that concurrent handlers keep the order.
+	Pipelined bool
 	// Heartbeat is how often each side shows that it lives; the default is 10
 	// seconds. A connection that is silent for three times as long is dropped.
 	Heartbeat time.Duration
@@ -74,6 +77,7 @@ func (q *Queue) Consumer(ctx context.Context, options ConsumerOptions) (*Consume
 	c.query.AddInt("window", options.Window)
 	c.query.AddDuration("lease", options.LeaseTime)
 	c.query.AddDuration("heartbeat", c.heartbeat)
+	c.query.AddBool("serial", !options.Pipelined)
 	c.query.AddInt("inline", smallBodyBytes)
 	c.life, c.end = context.WithCancelCause(q.client.life)
 	c.taking, c.stopTaking = context.WithCancelCause(c.life)

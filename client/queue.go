@@ -126,15 +126,18 @@ func checkText(mail *mailqueue.Mail) error {
 	return nil
 }
 
-// outgoing is the whole frame of a small mail.
-type outgoing []byte
+// outgoing is a small mail.
+type outgoing struct {
+	frame    []byte
+	patience time.Duration
+}
 
-func (c *Client) enqueueSmall(ctx context.Context, path string, frame outgoing) (mailqueue.ID, error) {
+func (c *Client) enqueueSmall(ctx context.Context, path string, frame []byte) (mailqueue.ID, error) {
 	batches := c.joinQueue(path)
 	defer c.leaveQueue(path, batches)
 	var full error
 	for {
-		result, err := batches.do(ctx, frame, len(frame))
+		result, err := batches.do(ctx, outgoing{frame, patience(ctx)}, len(frame))
 		switch {
 		case result.Error != nil && result.Error.Waited:
 			full = err
@@ -153,12 +156,12 @@ func (c *Client) joinQueue(path string) *batcher[outgoing] {
 	batches := c.queues[path]
 	if batches == nil {
 		batches = &batcher[outgoing]{life: c.life, maxCalls: wire.MaxBatchMails}
-		batches.send = func(ctx context.Context, frames []outgoing) ([]wire.Result, error) {
-			body := make(net.Buffers, len(frames))
-			for i, frame := range frames {
-				body[i] = frame
+		batches.send = func(ctx context.Context, mails []outgoing) ([]wire.Result, error) {
+			body, timeout := make(net.Buffers, len(mails)), roomTimeout
+			for i, mail := range mails {
+				body[i], timeout = mail.frame, min(timeout, mail.patience)
 			}
-			return c.postBatch(ctx, path, roomTimeout, &body)
+			return c.postBatch(ctx, path, timeout, &body)
 		}
 		c.queues[path] = batches
 	}

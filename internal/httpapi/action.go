@@ -17,8 +17,9 @@ func (s *Server) act(x *exchange) error {
 	p := wire.ParseParams(x.request.URL.RawQuery + "&" + string(form))
 	j := job{
 		action: mailqueue.Action{Kind: mailqueue.ActionKind(x.path("action")), Queue: p.String("target"), Reason: p.String("reason")},
-		dryRun: p.Bool("dry_run"), filter: readFilter(p),
+		dryRun: p.Bool("dry_run"),
 	}
+	j.filter, j.match = readDescribedFilter(p)
 	all, wait := p.Bool("all"), p.Duration("wait", 0, 0)
 	if err := p.Done(); err != nil {
 		return err

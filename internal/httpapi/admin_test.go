@@ -21,6 +21,7 @@ func mixedMail(a *api) (idOfB string) {
 }
 
 func TestFilters(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	b := mixedMail(a)
 	for query, want := range map[string]string{
@@ -34,6 +35,7 @@ func TestFilters(t *testing.T) {
 }
 
 func TestPagesNeedNoState(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	mixedMail(a)
 	first := fetch[wire.Mails](a, "GET /v1/queues/q/mails?limit=2")
@@ -44,6 +46,7 @@ func TestPagesNeedNoState(t *testing.T) {
 }
 
 func TestWhyAnswersBeforeAndAfterDelivery(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	b := mixedMail(a)
 	subjects := []string{b, "<b+1@x.org>", "CY@mx.y.org"}
@@ -64,6 +67,7 @@ func TestWhyAnswersBeforeAndAfterDelivery(t *testing.T) {
 }
 
 func TestSummaries(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	mixedMail(a)
 	for query, want := range map[string]string{
@@ -86,6 +90,7 @@ func TestSummaries(t *testing.T) {
 }
 
 func TestTimeline(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	mixedMail(a)
 	var counts []int64
@@ -96,6 +101,7 @@ func TestTimeline(t *testing.T) {
 }
 
 func TestAMistakeNeverMatchesEverything(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	mixedMail(a)
 	before := a.do(200, "GET /v1/mails").text
@@ -114,6 +120,7 @@ func TestAMistakeNeverMatchesEverything(t *testing.T) {
 }
 
 func TestActionsCountExactlyWhatADryRunForetold(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.fill("q", 300, mailqueue.Mail{Sender: "spam@x", Delay: time.Hour})
 	a.enqueue("q?from=spam@x", "")
@@ -145,22 +152,24 @@ func (a *api) occupyTaskSlots() (free func()) {
 }
 
 func TestAWaitingTaskCanBeCanceledAndSparesLaterMail(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.enqueue("q?name=early", "")
 	free := a.occupyTaskSlots()
 	canceled := a.do(202, "POST /v1/actions/hold?all=true").Header.Get("Location")
-	kept := a.do(202, "POST /v1/actions/purge", "queue=q").Header.Get("Location")
+	kept := a.do(202, "POST /v1/actions/purge", "queue=q&min_priority=0").Header.Get("Location")
 	a.enqueue("q?name=late", "")
 	equal(t, "status", fetch[wire.Task](a, "GET "+kept+"?wait=1ms").Status, wire.TaskWaiting)
 	equal(t, "status", fetch[wire.Task](a, "DELETE "+canceled).Status, wire.TaskCanceled)
 	free()
 	equal(t, "done", fetch[wire.Task](a, "GET "+kept+"?wait=1m").Done, 1)
 	equal(t, "left", names(a.list("state=ready")), "late")
-	equal(t, "the newest task", fetch[wire.Tasks](a, "GET /v1/tasks").Tasks[0].Filter, "queue=q")
+	equal(t, "the newest task", fetch[wire.Tasks](a, "GET /v1/tasks").Tasks[0].Filter, "min_priority=0&max_priority=9&queue=q")
 	a.do(404, "GET /v1/tasks/none")
 }
 
 func TestRules(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.do(204, "PUT /v1/rules/pause?destination=y.org&for=1h")
 	a.do(204, "PUT /v1/rules/hold?queue=q&from=spam+1@x")

@@ -8,21 +8,29 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"example.com/mailqueued/internal/wire"
 	"example.com/mailqueued/mailqueue"
 )
 
-// readFilter reads the filter language, with the part that only the server can apply.
 func readFilter(p *wire.Params) mailqueue.Filter {
+	filter, _ := readDescribedFilter(p)
+	return filter
+}
+
+// readDescribedFilter reads the filter language, and says in it what the filter's Match does.
+func readDescribedFilter(p *wire.Params) (filter mailqueue.Filter, match wire.Query) {
 	const lowest, highest = mailqueue.MinPriority, mailqueue.MaxPriority
-	filter := p.Filter()
+	filter = p.Filter()
 	low, high := int(p.Int("min_priority", lowest, lowest, highest)), int(p.Int("max_priority", highest, lowest, highest))
 	if low > lowest || high < highest {
 		filter.Match = func(e *mailqueue.Envelope) bool { return low <= e.Priority && e.Priority <= high }
+		match.Add("min_priority", strconv.Itoa(low))
+		match.Add("max_priority", strconv.Itoa(high))
 	}
-	return filter
+	return filter, match
 }
 
 // scan calls visit for every mail that the filter has to look at, so that callers can show progress.

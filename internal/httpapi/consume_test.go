@@ -11,6 +11,7 @@ import (
 )
 
 func TestALapsedReceiptWorksUntilAnotherConsumerHoldsTheMail(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.enqueue("q", "")
 	first := a.receive("q?lease=1ms")
@@ -26,6 +27,7 @@ func TestALapsedReceiptWorksUntilAnotherConsumerHoldsTheMail(t *testing.T) {
 }
 
 func TestGroupsAreTakenOrSkipped(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	for _, group := range []string{"a", "b", "c", "d"} {
 		a.enqueue("q?group="+group, "")
@@ -38,6 +40,7 @@ func TestGroupsAreTakenOrSkipped(t *testing.T) {
 }
 
 func TestCreditIsARunningTotal(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.fill("q", 10, mailqueue.Mail{})
 	c := a.consume("q?credit=2")
@@ -62,6 +65,7 @@ func TestCreditIsARunningTotal(t *testing.T) {
 }
 
 func TestOnlySmallBodiesComeInTheStream(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	c := a.consume("q?credit=3&inline=5")
 	for body, inline := range map[string]string{"12\n45": "12\n45", "123456": "", "": ""} {
@@ -73,6 +77,7 @@ func TestOnlySmallBodiesComeInTheStream(t *testing.T) {
 }
 
 func TestWindowAndCapOfAStream(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.fill("q", 5, mailqueue.Mail{})
 	c := a.consume("q?window=-1&max_unsettled=3&credit=1")
@@ -85,6 +90,7 @@ func TestWindowAndCapOfAStream(t *testing.T) {
 }
 
 func TestRateOfAStream(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.fill("q", 2, mailqueue.Mail{})
 	c := a.consume("q?rate=0.0001")
@@ -93,6 +99,7 @@ func TestRateOfAStream(t *testing.T) {
 }
 
 func TestABatchSettlesInEveryWay(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	actions := []string{
 		`"ack"`, `"release"`, `"return"`, `"retry","delay":"1h"`, `"reject","reason":"bad"`, "", `"ack","cumulative":true`,
@@ -124,6 +131,7 @@ func TestABatchSettlesInEveryWay(t *testing.T) {
 }
 
 func TestAConsumerThatVanishesLosesNothing(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	id := a.enqueue("q", "")
 	c := a.consume("q?credit=1&heartbeat=5m")
@@ -133,6 +141,7 @@ func TestAConsumerThatVanishesLosesNothing(t *testing.T) {
 }
 
 func TestASilentConsumerIsDropped(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.enqueue("q", "")
 	c := a.consume("q?credit=1&heartbeat=500ms")
@@ -144,6 +153,7 @@ func TestASilentConsumerIsDropped(t *testing.T) {
 }
 
 func TestAConsumerThatStopsReadingHoldsUpNoOne(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	const mails = 24 // more than the sockets hold
 	for range mails {

@@ -12,6 +12,7 @@ import (
 )
 
 func TestAMailGoesThroughAsCurlSendsIt(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	body := "to=evil@example.org&delay=1h+%zz\r\n\x00\xff\n" + strings.Repeat("x", 3*mailqueue.ChunkSize)
 	id := a.enqueue("q?from=ann+list@x&to=bob+a@y&to=cy%2Bb@y&to=%22d+e%22@y&priority=-3&group=two+words", body)
@@ -28,6 +29,7 @@ func TestAMailGoesThroughAsCurlSendsIt(t *testing.T) {
 }
 
 func TestEmptyParametersOfTheFixedRoutesAreAbsent(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.enqueue("q?from=&to=&to=b@y&delay=&priority=&group=&ttl=&key=", "")
 	lease := fetch[wire.Lease](a, "POST /v1/queues/q/receive?wait=&lease=&group=")
@@ -37,6 +39,7 @@ func TestEmptyParametersOfTheFixedRoutesAreAbsent(t *testing.T) {
 }
 
 func TestDelaysSaturate(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	for _, delay := range []string{"106215d", "99999999999999999999999999d", "9223372036854775807ms"} {
 		mail := a.mail(a.enqueue("q?delay="+delay, ""))
@@ -51,6 +54,7 @@ func TestDelaysSaturate(t *testing.T) {
 }
 
 func TestBadInputNamesItsField(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	for line, field := range map[string]string{
 		"POST /v1/queues/q/mails?delay=5":                  "delay",
@@ -93,6 +97,7 @@ func TestBadInputNamesItsField(t *testing.T) {
 }
 
 func TestIdempotencyKey(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	var replies []string
 	for _, key := range []string{"a", "a", "b"} {
@@ -106,6 +111,7 @@ func TestIdempotencyKey(t *testing.T) {
 }
 
 func TestFullQueues(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{broker: mailqueue.Config{MaxBodyBytes: 10, Policies: []mailqueue.Policy{
 		{Queues: "rejects", MaxMails: 1}, {Queues: "blocks", MaxMails: 1, Block: true},
 	}}})
@@ -122,6 +128,7 @@ func TestFullQueues(t *testing.T) {
 }
 
 func TestABatchHasAResultForEachMail(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{broker: mailqueue.Config{MaxBodyBytes: 10}})
 	results := fetch[wire.Results](a, "POST /v1/queues/q/batch",
 		`{"name":"a","idempotency_key":"k","bytes":2}`+"\nab\n",
@@ -145,6 +152,7 @@ func TestABatchHasAResultForEachMail(t *testing.T) {
 }
 
 func TestAMalformedBatchStoresNothing(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	const good = `{"bytes":2}` + "\nok"
 	for rest, want := range map[string]string{

@@ -24,6 +24,7 @@ func (a *api) contents() string {
 }
 
 func TestAnImportKeepsAllAndCanBeRepeated(t *testing.T) {
+	t.Parallel()
 	from, to := start(t, setup{}), start(t, setup{})
 	mixedMail(from)
 	from.enqueue("q?ttl=1d", strings.Repeat("\xff\n", mailqueue.ChunkSize))
@@ -42,6 +43,7 @@ func TestAnImportKeepsAllAndCanBeRepeated(t *testing.T) {
 }
 
 func TestAnImportKeepsTheOrderOfEachGroup(t *testing.T) {
+	t.Parallel()
 	from, to := start(t, setup{}), start(t, setup{})
 	const mails = 2 * importsInFlight
 	var batch []string
@@ -60,6 +62,7 @@ func TestAnImportKeepsTheOrderOfEachGroup(t *testing.T) {
 }
 
 func TestABadImportSaysWhereItStopped(t *testing.T) {
+	t.Parallel()
 	from, to := start(t, setup{}), start(t, setup{})
 	for _, body := range []string{"first", "second", "third"} {
 		from.enqueue("q", body)
@@ -86,12 +89,14 @@ func TestABadImportSaysWhereItStopped(t *testing.T) {
 }
 
 func TestBackupAndCheckNeedTheirHooks(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	contains(t, a.do(501, "GET /v1/backup").text, "use export")
 	a.do(501, "POST /v1/check")
 }
 
 func TestAFailureMidwayCannotPassForSuccess(t *testing.T) {
+	t.Parallel()
 	failure := errors.New("the disk is on fire")
 	a := start(t, setup{api: Config{
 		Backup: func(_ context.Context, w io.Writer) error { fmt.Fprint(w, "half"); return failure },

@@ -33,11 +33,16 @@ type setup struct {
 	broker mailqueue.Config
 	api    Config
 	web    func(*http.Server)
+	// over, if set, takes the place of a broker with the configuration above.
+	over *mailqueue.Broker
 }
 
 func start(t testing.TB, s setup) *api {
 	t.Helper()
-	a := &api{t: t, broker: testenv.Broker(t, s.broker)}
+	a := &api{t: t, broker: s.over}
+	if a.broker == nil {
+		a.broker = testenv.Broker(t, s.broker)
+	}
 	s.api.Token, s.api.Logger = testToken, slog.New(slog.DiscardHandler)
 	var err error
 	if a.server, err = New(a.broker, s.api); err != nil {

@@ -137,6 +137,7 @@ func (a *api) conform(reply *http.Response, text []byte) {
 }
 
 func TestTheContractCheckFindsFaults(t *testing.T) {
+	t.Parallel()
 	const pointer = "/paths/~1mailQueues~1{queue}/get/responses/200/content/application~1json/schema"
 	validate(t, pointer, []byte(`{"name":"q","size":1}`))
 	for _, text := range []string{`{"name":"q"}`, `{"name":"q","size":"1"}`, `{"name":"q","size":1,"extra":1}`} {
@@ -147,6 +148,7 @@ func TestTheContractCheckFindsFaults(t *testing.T) {
 }
 
 func TestOpenAPIHasExactlyTheRoutes(t *testing.T) {
+	t.Parallel()
 	var documented, served []string
 	paths, _ := resolve("/paths")
 	for path := range paths {
@@ -179,6 +181,7 @@ func examplesOf(pattern string) (lines []string) {
 
 // The refusal of an unknown parameter lists those that a route takes.
 func TestEveryRouteTakesExactlyTheDocumentedParameters(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	required := map[string]string{"GET /v1/why": "q=1&", "PATCH /mailQueues/{queue}/mails": "delayed=true&"}
 	for _, r := range a.server.routes() {
@@ -212,6 +215,7 @@ func TestEveryRouteTakesExactlyTheDocumentedParameters(t *testing.T) {
 }
 
 func TestEveryRouteButHealthNeedsTheToken(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	for _, r := range a.server.routes() {
 		for _, header := range []string{"", "Bearer", "Bearer wrong", "Basic " + testToken, testToken} {
@@ -224,6 +228,7 @@ func TestEveryRouteButHealthNeedsTheToken(t *testing.T) {
 }
 
 func TestEveryRouteRepliesAsDocumented(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{api: Config{
 		Backup: func(_ context.Context, w io.Writer) error { _, err := w.Write([]byte("backup")); return err },
 		Check: func(_ context.Context, _ bool, problem func(string)) (CheckTotals, error) {

@@ -41,6 +41,7 @@ func rest(conn net.Conn) string {
 }
 
 func TestAnUnfinishedUploadIsNeverQueued(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{api: Config{StallTimeout: 500 * time.Millisecond}})
 	cut, stalled := a.dial("POST /v1/queues/q/mails", 100), a.dial("POST /v1/queues/q/mails", 100)
 	fmt.Fprint(cut, "half")
@@ -51,11 +52,13 @@ func TestAnUnfinishedUploadIsNeverQueued(t *testing.T) {
 }
 
 func TestHeadersAreBounded(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	contains(t, rest(a.dial("GET /v1/mails?name="+strings.Repeat("x", maxHeaderBytes+8<<10), 0)), "431")
 }
 
 func TestALongPollOutlastsTheServersTimeouts(t *testing.T) {
+	t.Parallel()
 	const timeout = 300 * time.Millisecond
 	a := start(t, setup{web: func(s *http.Server) { s.ReadTimeout, s.WriteTimeout = timeout, timeout }})
 	id, err := a.broker.Queue("q").Enqueue(t.Context(), mailqueue.Mail{Delay: 3 * timeout}, nil)
@@ -64,6 +67,7 @@ func TestALongPollOutlastsTheServersTimeouts(t *testing.T) {
 }
 
 func TestCloseEndsAllThatWaits(t *testing.T) {
+	t.Parallel()
 	var arrived sync.WaitGroup
 	arrived.Add(3)
 	a := start(t, setup{
@@ -101,6 +105,7 @@ func TestCloseEndsAllThatWaits(t *testing.T) {
 }
 
 func TestAuthenticateGuardsOtherHandlers(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	guarded := a.server.Authenticate(http.NotFoundHandler())
 	for token, want := range map[string]int{testToken: 404, "wrong": 401} {

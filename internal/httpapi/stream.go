@@ -56,7 +56,7 @@ func (s *Server) consume(x *exchange) error {
 	options := mailqueue.ConsumerOptions{
 		Only: p.Strings("group"), Skip: p.Strings("skip"),
 		MaxUnsettled: int(p.Int("max_unsettled", 0, 0, math.MaxInt32)), Rate: p.Rate("rate"),
-		Window: p.Int("window", 0, math.MinInt64, math.MaxInt64), LeaseTime: p.Duration("lease", 0, 0),
+		Window: p.Int("window", 0, math.MinInt64, math.MaxInt64), LeaseTime: p.Duration("lease", 0, 0), Serial: p.Bool("serial"),
 	}
 	queue := s.broker.Queue(x.path("queue"))
 	err := cmp.Or(p.Done(), x.ctx.Err())

@@ -24,6 +24,7 @@ const (
 // A job is what a task has to do.
 type job struct {
 	filter mailqueue.Filter
+	match  wire.Query // what filter.Match does, for the task's description
 	action mailqueue.Action
 	dryRun bool
 	// james is set if WebAdmin asked for it.
@@ -103,7 +104,7 @@ func (l *taskList) start(ctx context.Context, j job) (*task, error) {
 	t := &task{james: j.james, ended: make(chan struct{})}
 	t.state.Task = wire.Task{
 		ID: newUUID(), Action: j.action.Kind, Target: j.action.Queue, DryRun: j.dryRun,
-		Filter: fmt.Sprintf("%.*s", longestFilter, wire.FilterQuery(j.filter)),
+		Filter: fmt.Sprintf("%.*s", longestFilter, append(j.match, wire.FilterQuery(j.filter)...)),
 		Status: wire.TaskWaiting, Submitted: wire.Time(l.broker.Now()),
 	}
 	// The bound is set now, since the task may have to wait for its turn.

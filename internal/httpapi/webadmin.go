@@ -133,11 +133,15 @@ func (s *Server) jamesDelete(x *exchange) error {
 	if _, err := s.jamesNamedQueue(x); err != nil {
 		return err
 	}
-	filter := mailqueue.Filter{Queue: r.queue, From: r.sender, To: r.recipient, Name: r.name}
-	if _, err := mailqueue.ParseID(r.name); err == nil { // it may be how a mail without a name was listed
-		filter.Name, filter.Match = "", func(e *mailqueue.Envelope) bool { return jamesName(e) == r.name }
+	j := job{
+		filter: mailqueue.Filter{Queue: r.queue, From: r.sender, To: r.recipient, Name: r.name},
+		action: mailqueue.Action{Kind: mailqueue.ActionDelete}, james: r,
 	}
-	t, err := s.tasks.start(x.ctx, job{filter: filter, action: mailqueue.Action{Kind: mailqueue.ActionDelete}, james: r})
+	if _, err := mailqueue.ParseID(r.name); err == nil { // it may be how a mail without a name was listed
+		j.filter.Name, j.filter.Match = "", func(e *mailqueue.Envelope) bool { return jamesName(e) == r.name }
+		j.match.Add("name", r.name)
+	}
+	t, err := s.tasks.start(x.ctx, j)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 type object = map[string]any
 
 func TestWebAdminListsAndFlushes(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	equal(t, "no queues", a.do(200, "GET /mailQueues").text, "[]\n")
 	mixedMail(a)
@@ -34,6 +35,7 @@ func TestWebAdminListsAndFlushes(t *testing.T) {
 }
 
 func TestWebAdminDeletesInTasks(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	mixedMail(a)
 	nameless := a.enqueue("q", "")
@@ -60,6 +62,7 @@ func TestWebAdminDeletesInTasks(t *testing.T) {
 }
 
 func TestWebAdminAwaitsAndCancels(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.enqueue("q", "")
 	a.occupyTaskSlots()
@@ -74,6 +77,7 @@ func TestWebAdminAwaitsAndCancels(t *testing.T) {
 }
 
 func TestWebAdminRefusesAsJamesDoes(t *testing.T) {
+	t.Parallel()
 	a := start(t, setup{})
 	a.enqueue("q?delay=1h", "")
 	const flush = `{"delayed":false}`

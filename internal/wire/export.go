@@ -76,7 +76,7 @@ func ReadExport(in io.Reader, visit func(record *Record, body io.Reader) error) 
 		switch {
 		case err == io.EOF:
 			return nil
-		case errors.Is(err, io.ErrUnexpectedEOF):
+		case err == io.ErrUnexpectedEOF: //nolint:errorlint // a wrapped one is the connection's, and says more
 			err = Invalid("export", "the file is cut off after %d bytes", export.frames.Offset())
 		case err == nil:
 			continue
@@ -122,7 +122,7 @@ func (e *exportReader) next(first bool, visit func(*Record, io.Reader) error) er
 
 func checkHeader(record *Record, err error) error {
 	_, malformed := errors.AsType[*mailqueue.InvalidError](err)
-	foreign := malformed || errors.Is(err, mailqueue.ErrTooLarge) || errors.Is(err, io.ErrUnexpectedEOF)
+	foreign := malformed || errors.Is(err, mailqueue.ErrTooLarge) || err == io.ErrUnexpectedEOF //nolint:errorlint // as above
 	switch {
 	case err != nil && !foreign:
 		return err
