@@ -19,6 +19,17 @@
         <type>pom</type>
         <scope>import</scope>
       </dependency>
+      <!-- The versions in the app's manifest, where Maven would choose others. -->
+      <dependency>
+        <groupId>org.ow2.asm</groupId>
+        <artifactId>asm</artifactId>
+        <version>9.1</version>
+      </dependency>
+      <dependency>
+        <groupId>net.java.dev.jna</groupId>
+        <artifactId>jna</artifactId>
+        <version>5.8.0</version>
+      </dependency>
     </dependencies>
   </dependencyManagement>
 

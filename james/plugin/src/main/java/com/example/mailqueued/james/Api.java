@@ -52,7 +52,14 @@ final class Api {
                 }
             }
         };
-        return refusals(call("POST", path(queue) + "/batch?timeout=" + daemonWait(), batch, "results"), frames.size());
+        try {
+            return refusals(call("POST", path(queue) + "/batch?timeout=" + daemonWait(), batch, "results"), frames.size());
+        } catch (DaemonException e) {
+            if (e.isPassing() && batch.size() > Body.MEMORY_LIMIT) {
+                problem(); // A refusal in the middle of an upload looks like a broken connection. This shows its reason.
+            }
+            throw e;
+        }
     }
 
     /** Settles leases, and returns the refusal of each. */

@@ -52,12 +52,19 @@ record MailFields(String name, String sender, List<String> recipients, String st
             .ifPresent(json -> attributes.put(attribute.getName().asString(), json.toString())));
         List<RecipientHeader> headers = new ArrayList<>();
         mail.getPerRecipientSpecificHeaders().getHeadersByRecipient().forEach((recipient, header) ->
-            headers.add(new RecipientHeader(recipient.asString(), header.getName(), header.getValue())));
+            headers.add(new RecipientHeader(text(recipient), header.getName(), header.getValue())));
 
-        return new MailFields(mail.getName(), mail.getSender() == null ? null : mail.getSender().asString(),
-            mail.getRecipients().stream().map(MailAddress::asString).toList(), mail.getState(), mail.getErrorMessage(),
+        return new MailFields(mail.getName(), mail.getSender() == null ? null : text(mail.getSender()),
+            mail.getRecipients().stream().map(MailFields::text).toList(), mail.getState(), mail.getErrorMessage(),
             mail.getLastUpdated() == null ? null : Instant.ofEpochMilli(mail.getLastUpdated().getTime()),
             mail.getRemoteHost(), mail.getRemoteAddr(), attributes, headers);
+    }
+
+    /** Keeps the letter case of the domain, which {@code asString} does not. */
+    private static String text(MailAddress address) {
+        return address.equals(MailAddress.nullSender())
+            ? MailAddress.NULL_SENDER_AS_STRING
+            : address.getLocalPart() + "@" + address.getDomain().name();
     }
 
     /** Also reads mail from other producers, which has none of James's attributes. */

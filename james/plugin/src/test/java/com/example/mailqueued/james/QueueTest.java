@@ -185,6 +185,14 @@ class QueueTest extends OnDaemon {
     }
 
     @Test
+    void aMailOverTheDaemonsSizeLimitIsRefusedAsThat() throws Exception {
+        MailImpl huge = MailImpl.builder().name("huge").build();
+        huge.setMessageContent(Messages.inMemory("huge", new byte[70 << 20]));
+
+        assertThatThrownBy(() -> node().queue.enQueue(huge)).hasMessageContaining("too large").hasMessageNotContaining("gave up");
+    }
+
+    @Test
     void aFullQueueAndABadNameAreRefusedWithTheDaemonsReason() throws Exception {
         Node small = closing(new Node(daemon, "small." + queueName));
         small.enqueue("fits");

@@ -53,9 +53,11 @@ class StockJamesTest {
 
     @AfterAll
     static void stop() throws Exception {
-        james.process().kill();
         daemon.close();
         hop.close();
+        if (james != null) {
+            james.process().kill();
+        }
     }
 
     @Test
