@@ -75,6 +75,7 @@ func (w *write) discardUpload(sequence uint64) {
 	}
 	if chunks > 0 {
 		w.deleteChunks(sequence, chunks)
+		w.freed += int64(chunks) * mailqueue.ChunkSize
 		w.setUpload(sequence, 0)
 	}
 }
@@ -139,4 +140,5 @@ func (w *write) unreference(e *mailqueue.Envelope, shared bool) {
 		w.delete(sequenceKey(keyReferences, sequence))
 	}
 	w.deleteChunks(sequence, chunksOf(e.Size))
+	w.freed += e.Size
 }

@@ -12,9 +12,6 @@ import (
 // ready index of the wanted lanes and the envelopes that it returns.
 func (s *Store) Claim(_ context.Context, queue string, wants []mailqueue.Want) (claimed []mailqueue.Claimed, err error) {
 	err = s.locked(func(r reader) error {
-		if err := s.fault(); err != nil {
-			return err
-		}
 		groups := make([]*group, 0, len(wants))
 		for _, want := range wants {
 			if g := s.findGroup(queue, want.Lane.Group); g != nil && g.counters.blocking == 0 {

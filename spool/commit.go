@@ -34,6 +34,7 @@ func (s *Store) Commit(ctx context.Context, batches []*mailqueue.Batch) {
 	if err != nil {
 		for _, batch := range batches {
 			batch.Err = err
+			s.abandon(batch.Discards)
 		}
 	}
 }

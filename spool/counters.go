@@ -126,6 +126,7 @@ type meta struct {
 	position     int64
 	historyBytes int64
 	historyStart uint64 // the sequence at which the history starts
+	mails        int64  // in all groups, which shows if the counters of one are lost
 }
 
 func (m meta) appendTo(data []byte) []byte {
@@ -134,10 +135,11 @@ func (m meta) appendTo(data []byte) []byte {
 	w.Int(m.position)
 	w.Int(m.historyBytes)
 	w.Uint(m.historyStart)
+	w.Int(m.mails)
 	return w
 }
 
 func decodeMeta(data []byte) (meta, error) {
 	r := record.NewReader(data)
-	return meta{sequence: r.Uint(), position: r.Int(), historyBytes: r.Int(), historyStart: r.Uint()}, r.Err()
+	return meta{sequence: r.Uint(), position: r.Int(), historyBytes: r.Int(), historyStart: r.Uint(), mails: r.Int()}, r.Err()
 }

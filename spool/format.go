@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"example.com/mailqueued/spool/internal/disk"
 )
 
 // The format version is a file of its own, so that a spool from a newer release
@@ -16,11 +18,10 @@ const (
 	formatVersion = 1
 )
 
-func checkFormat(folder *os.File) error {
-	path := filepath.Join(folder.Name(), formatFile)
-	text, err := os.ReadFile(path)
+func checkFormat(folder *disk.Folder) error {
+	text, err := os.ReadFile(folder.Path(formatFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return stampFormat(folder, path)
+		return stampFormat(folder)
 	} else if err != nil {
 		return err
 	}
@@ -28,17 +29,21 @@ func checkFormat(folder *os.File) error {
 	if _, err := fmt.Sscanf(string(text), formatLine, &version); err != nil || version < 1 {
 		return fmt.Errorf("the file %s does not name a spool format", formatFile)
 	}
+	return checkVersion(version)
+}
+
+func checkVersion(version int) error {
 	if version > formatVersion {
 		return fmt.Errorf("it has format version %d, and this release reads up to %d: run a newer mailqueued", version, formatVersion)
 	}
 	return nil
 }
 
-func stampFormat(folder *os.File, path string) error {
-	if _, err := os.Stat(filepath.Join(folder.Name(), "MANIFEST")); err == nil {
+func stampFormat(folder *disk.Folder) error {
+	if folder.Has("MANIFEST") {
 		return fmt.Errorf("it holds a Badger database without a %s file, so not a spool", formatFile)
 	}
-	draft, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	draft, err := os.OpenFile(folder.Path(formatFile+".new"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
@@ -46,8 +51,27 @@ func stampFormat(folder *os.File, path string) error {
 	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(draft.Name(), path); err != nil {
+	if err := os.Rename(draft.Name(), folder.Path(formatFile)); err != nil {
 		return err
 	}
 	return folder.Sync()
+}
+
+// makeFolder makes dir and its parents, durably.
+func makeFolder(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(filepath.Clean(dir))
+	if err := makeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.Open(parent)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
 }

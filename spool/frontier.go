@@ -99,7 +99,3 @@ func (s *Store) readMore(txn reader, sp span, n int) {
 	s.reportDamage("an index has fewer entries than its counter", "queue", sp.group.queue.name, "group", sp.group.name, "missing", sp.unread)
 	sp.unread = 0
 }
-
-func (s *Store) reportDamage(what string, args ...any) {
-	s.options.Logger.Error(what+"; run mailqueue check", args...)
-}

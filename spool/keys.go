@@ -25,6 +25,8 @@ const (
 	keySetting     = 's' // name, piece → value
 	keyUpload      = 'u' // sequence → chunks stored of a body that has no envelope yet
 	keyExpiry      = 'x' // queue, entry by expiry time
+
+	keyFirst, keyLast = 0, 0xff // filler that has expired
 )
 
 // key starts a key, with room for the longest ending and Badger's timestamp.

@@ -82,6 +82,7 @@ func (w *write) remember(put *mailqueue.Put) {
 	value.Time(put.IdempotentUntil)
 	entry := badger.NewEntry(idempotencyKey(put), value)
 	entry.ExpiresAt = uint64(time.Now().Add(put.IdempotentUntil.Sub(w.now)).Unix() + 2)
+	w.weight.add(entry.Key, value)
 	w.check(w.SetEntry(entry))
 }
 

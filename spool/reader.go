@@ -32,8 +32,8 @@ func (r reader) touch(k []byte) {
 func (s *Store) locked(read func(reader) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
-		return mailqueue.ErrClosed
+	if err := s.readable(); err != nil {
+		return err
 	}
 	r := s.newReader(s.visible, false)
 	defer r.Discard()
@@ -43,9 +43,9 @@ func (s *Store) locked(read func(reader) error) error {
 // view runs read on a snapshot, without the lock. Compaction keeps what the snapshot needs.
 func (s *Store) view(read func(reader) error) error {
 	s.mu.Lock()
-	if s.closed {
+	if err := s.readable(); err != nil {
 		s.mu.Unlock()
-		return mailqueue.ErrClosed
+		return err
 	}
 	at := s.visible
 	s.readers[at]++

@@ -2,6 +2,7 @@ package spool
 
 import (
 	"context"
+	"fmt"
 	"slices"
 )
 
@@ -12,7 +13,7 @@ func (s *Store) Settings(context.Context) (map[string][]byte, error) {
 		for d := range r.documents([]byte{keySetting}, nil) {
 			value, err := d.content()
 			if err != nil {
-				return err
+				return fmt.Errorf("%w; mailqueue check --data DIR --repair removes it", err)
 			}
 			settings[namesIn(d.key)[0]] = slices.Clone(value)
 		}

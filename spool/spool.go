@@ -7,6 +7,12 @@
 // never with the number of waiting mails, and opening reads only the counters.
 //
 // After an I/O error the store acknowledges nothing more: see [Store.Failed].
+// While disk space, inodes or file descriptors are short it refuses new mail with
+// [mailqueue.ErrNoSpace], and goes on handing out and settling what it has.
+//
+// A program that embeds the store must cap its own connections and files, so that
+// [Options.MaxOpenFiles] descriptors are always left: Badger loses data if it
+// cannot open a file in the middle of a compaction.
 package spool
 
 import (
@@ -15,6 +21,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,11 +30,13 @@ import (
 
 	"example.com/mailqueued/internal/heap"
 	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/disk"
 )
 
 // Options tune a [Store]. The zero value gives the defaults.
 type Options struct {
 	// HistoryAge (default: 7 days) and HistoryBytes (default: 256 MiB) cap the history.
+	// It never gets more than a sixteenth of the volume, or half a MiB for each of MaxOpenFiles.
 	HistoryAge   time.Duration
 	HistoryBytes int64
 	// CacheBytes (default: 16 MiB) caps the mail that is kept in memory because it is about to go out.
@@ -42,12 +51,16 @@ type Options struct {
 
 	// traceReads lets a test see each key that is read, deleted ones too.
 	traceReads func(key []byte)
+	// These let tests run short of things, and fail.
+	pretend          func(space *disk.Space, descriptors *int)
+	beforeFolderSync func() error
 }
 
 func (o Options) withDefaults() Options {
 	o.HistoryAge = cmp.Or(o.HistoryAge, 7*24*time.Hour)
 	o.HistoryBytes = cmp.Or(o.HistoryBytes, 256<<20)
 	o.CacheBytes = cmp.Or(o.CacheBytes, 16<<20)
+	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, disk.DescriptorLimit()/2)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	if o.Clock == nil {
 		o.Clock = time.Now
@@ -62,16 +75,25 @@ type Store struct {
 	db       *badger.DB
 	sequence atomic.Uint64 // the last one given out
 
+	folder   *disk.Folder
+	discards *os.File
+	room     *room
+	upkeep
+
 	failure atomic.Pointer[error]
 	failed  chan struct{}
+	running context.Context // ends when the store closes
 	stop    context.CancelFunc
 	tidyUp  chan struct{}
 	workers sync.WaitGroup
+	closing sync.Once
 
 	// writer is held from the start of a write until it is published. It is a
-	// channel so that writers are served in order. It guards meta.
-	writer chan struct{}
-	meta   meta
+	// channel so that writers are served in order. It guards what follows.
+	writer  chan struct{}
+	meta    meta
+	logs    logs
+	recount *recount // while a repair is counting
 
 	// mu guards the state in memory, which always matches the data at visible. It
 	// is not held during a sync, so claims and reads never wait for one.
@@ -86,6 +108,7 @@ type Store struct {
 	leases     map[mailqueue.ID]stored
 	changing   map[mailqueue.ID]struct{} // read by the write in progress, so not to be claimed
 	uploads    map[uint64]int            // chunks stored so far, by sequence
+	abandoned  []mailqueue.ID            // uploads that nobody else will discard
 	cache      cache
 	watcher    func(mailqueue.News)
 }
@@ -94,8 +117,28 @@ var _ mailqueue.Store = (*Store)(nil)
 
 // Open opens the spool in dir, and makes it if there is none. It refuses a
 // folder that another process has open, or that a newer release has written.
+// If the counters are damaged, it first rebuilds them from the envelopes.
 func Open(dir string, options Options) (*Store, error) {
-	s := &Store{
+	s, err := lock(dir, options)
+	if err == nil {
+		err = s.start(s.openBadger)
+	}
+	if err == nil && s.damaged.Load() {
+		if err = s.heal(s.running); err != nil {
+			_ = s.Close() // it can only repeat the cause
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening the spool in %s: %w", dir, err)
+	}
+	s.workers.Go(func() { s.watchDisk(s.running) })
+	s.workers.Go(func() { s.maintain(s.running) })
+	return s, nil
+}
+
+// lock returns a store that has its folder, and has not looked into it yet.
+func lock(dir string, options Options) (s *Store, err error) {
+	s = &Store{
 		dir:      dir,
 		options:  options.withDefaults(),
 		failed:   make(chan struct{}),
@@ -108,34 +151,70 @@ func Open(dir string, options Options) (*Store, error) {
 		uploads:  map[uint64]int{},
 		watcher:  func(mailqueue.News) {},
 	}
+	s.checking = make(chan struct{}, 1)
 	s.cache.limit = s.options.CacheBytes
-	if err := s.openBadger(); err != nil {
-		return nil, fmt.Errorf("opening the spool in %s: %w", dir, err)
+	if err := makeFolder(dir); err != nil {
+		return nil, err
 	}
-	abandoned, err := s.load()
+	if s.folder, err = disk.Lock(dir); err != nil {
+		return nil, err
+	}
+	if s.folder.Has(restoreFile) {
+		err = errors.New("a restore into it did not finish: empty the folder, and restore again")
+	} else {
+		s.room, err = newRoom(s.folder, s.options)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("reading the spool in %s: %w", dir, errors.Join(err, s.db.Close()))
+		return nil, errors.Join(err, s.folder.Close())
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	s.stop = stop
-	s.workers.Go(func() { s.maintain(ctx, abandoned) })
+	s.options.HistoryBytes = min(s.options.HistoryBytes, s.room.total/16, int64(s.options.MaxOpenFiles)*mib/2)
+	s.running, s.stop = context.WithCancel(context.Background())
 	return s, nil
 }
 
-// Close waits for the write and the reads in progress, and closes the folder.
-func (s *Store) Close() error {
-	s.stop()
-	s.writer <- struct{}{}
-	s.mu.Lock()
-	wasClosed := s.closed
-	s.closed = true
-	s.mu.Unlock()
-	<-s.writer
-	if wasClosed {
-		return nil
+// start opens Badger and reads the counters. If it fails, the store is closed.
+func (s *Store) start(openBadger func() error) error {
+	err := checkFormat(s.folder)
+	if err == nil {
+		err = openBadger()
 	}
-	s.workers.Wait()
-	return s.db.Close()
+	if err != nil {
+		s.stop()
+		return errors.Join(err, s.folder.Close())
+	}
+	if err = s.load(); err != nil {
+		_ = s.Close() // it can only repeat the cause
+	}
+	return err
+}
+
+// Close waits for the write and the reads in progress, and closes the folder.
+// After an I/O error, or on a disk that is quite full, it returns an error and the
+// folder stays locked until the process ends. No acknowledged write is lost by that.
+func (s *Store) Close() (err error) {
+	s.closing.Do(func() {
+		s.stop()
+		closed := make(chan error, 1)
+		go func() {
+			s.writer <- struct{}{}
+			s.mu.Lock()
+			s.closed = true
+			s.mu.Unlock()
+			<-s.writer
+			s.workers.Wait()
+			closed <- s.closeBadger()
+		}()
+		err = s.awaitClosing(closed)
+	})
+	return err
+}
+
+// readable is called under mu. A Badger that has failed may have no memtable left to read.
+func (s *Store) readable() error {
+	if s.closed {
+		return mailqueue.ErrClosed
+	}
+	return s.fault()
 }
 
 // Now implements [mailqueue.Store].
@@ -147,11 +226,11 @@ func (s *Store) NewID(context.Context) (mailqueue.ID, error) {
 }
 
 // Health implements [mailqueue.Store].
-func (s *Store) Health() error { return s.fault() }
+func (s *Store) Health() error { return cmp.Or(s.fault(), s.room.health()) }
 
 // Failed returns a channel that is closed after an I/O error, which
 // [Store.Health] then names. What is on disk is unknown from there on, so every
-// write fails, and the program should exit.
+// call fails, and the program should exit.
 func (s *Store) Failed() <-chan struct{} { return s.failed }
 
 func (s *Store) fault() error {

@@ -1,11 +1,8 @@
 package spool
 
 import (
-	"errors"
 	"slices"
 	"time"
-
-	"github.com/dgraph-io/badger/v4"
 
 	"example.com/mailqueued/mailqueue"
 )
@@ -19,6 +16,9 @@ type write struct {
 	meta meta
 	err  error // the first one that makes the whole write fail
 	keys int
+
+	weight weight
+	freed  int64 // bytes of the bodies that it removes
 
 	mails    map[mailqueue.ID]stored // as this write has read or left them; a nil envelope is gone
 	moves    []move
@@ -48,6 +48,7 @@ func (s *Store) write(stage func(*write)) error {
 	if err := s.fault(); err != nil {
 		return err
 	}
+	s.watchRoom()
 	w := &write{
 		store: s, reader: s.newReader(s.visible, true), now: s.Now(), meta: s.meta,
 		mails: map[mailqueue.ID]stored{}, counters: map[groupName]*counters{},
@@ -57,22 +58,22 @@ func (s *Store) write(stage func(*write)) error {
 	w.finish()
 	committed := false
 	if w.err == nil && w.keys > 0 {
-		if err := w.CommitAt(s.visible+1, nil); err != nil && !errors.Is(err, badger.ErrTxnTooBig) {
-			s.fail(err)
-		} else {
-			w.err = err
-		}
-		if err := s.fault(); err != nil {
-			w.err = err
-		}
+		w.err = s.commit(w)
 		committed = w.err == nil
 	}
 	w.publish(committed)
 	return w.err
 }
 
-func (w *write) set(k, value []byte) { w.check(w.Set(k, value)) }
-func (w *write) delete(k []byte)     { w.check(w.Delete(k)) }
+func (w *write) set(k, value []byte) {
+	w.weight.add(k, value)
+	w.check(w.Set(k, value))
+}
+
+func (w *write) delete(k []byte) {
+	w.weight.add(k, nil)
+	w.check(w.Delete(k))
+}
 
 func (w *write) check(err error) {
 	if w.keys++; w.err == nil {
@@ -94,6 +95,7 @@ func (w *write) finish() {
 	}
 	w.storeHistory()
 	if w.keys > 0 {
+		w.meta.mails += w.mailsAdded()
 		w.meta.sequence = w.store.sequence.Load()
 		w.setDocument([]byte{keyMeta}, w.meta.appendTo(newDocument(40)), 0)
 	}

@@ -10,11 +10,20 @@ import (
 
 	"example.com/mailqueued/internal/config"
 	"example.com/mailqueued/internal/httpapi"
+	"example.com/mailqueued/spool"
 )
 
 // buildWeb puts the API, the dashboard and the monitoring routes on one port.
 func (d *Daemon) buildWeb(c *config.Config) (err error) {
-	d.api, err = httpapi.New(d.broker, httpapi.Config{Token: d.token, Version: d.version, Hostname: c.Hostname, Logger: d.logger})
+	api := httpapi.Config{Token: d.token, Version: d.version, Hostname: c.Hostname, Logger: d.logger}
+	if store, ok := d.store.(*spool.Store); ok {
+		api.Backup = store.Backup
+		api.Check = func(ctx context.Context, repair bool, problem func(string)) (httpapi.CheckTotals, error) {
+			totals, err := store.Check(ctx, repair, problem)
+			return httpapi.CheckTotals(totals), err
+		}
+	}
+	d.api, err = httpapi.New(d.broker, api)
 	if err != nil {
 		return err
 	}

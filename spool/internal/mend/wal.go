@@ -1,0 +1,85 @@
+package mend
+
+import (
+	"bufio"
+	"errors"
+	"os"
+	"slices"
+)
+
+// A WAL is what a scan has found in a write-ahead log.
+type WAL struct {
+	path string
+	// Size is the length up to the end of the last whole write.
+	Size int64
+	// Damaged says that there are bad bytes before that write. The last one
+	// alone proves nothing: a power cut may have torn it before it was acknowledged.
+	Damaged bool
+}
+
+// ScanWAL reads a write-ahead log.
+func ScanWAL(path string) (WAL, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return WAL{}, err
+	}
+	defer file.Close()
+	wal := WAL{path: path, Size: logHeader}
+	var (
+		end       = int64(logHeader)
+		pastGap   bool
+		open      uint64 // the version of the transaction that is, or may be, the torn one
+		lastWhole int64
+	)
+	err = scan(file, func(e entry) error {
+		pastGap, end = pastGap || e.offset > end, e.end()
+		flags := e.raw[0]
+		if flags&(flagInTxn|flagEndsTxn) != 0 {
+			wal.Damaged = wal.Damaged || pastGap && open != 0 && open != e.version
+			open = e.version
+		}
+		if flags&flagInTxn == 0 {
+			if lastWhole = end; !pastGap {
+				wal.Size, open = end, 0
+			}
+		}
+		return nil
+	})
+	if wal.Damaged {
+		wal.Size = max(wal.Size, lastWhole)
+	}
+	return wal, errors.Join(err, clearKeyID(file))
+}
+
+// Mend leaves in the log what Badger should replay, and frees the rest. Of a
+// damaged one it keeps every sound entry. The caller syncs the folder.
+func (w WAL) Mend() error {
+	if !w.Damaged {
+		return os.Truncate(w.path, w.Size)
+	}
+	file, err := os.Open(w.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	draft, err := os.OpenFile(w.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer draft.Close()
+	out := bufio.NewWriter(draft)
+	_, _ = out.Write(zeros[:logHeader]) // Flush reports it
+	err = scan(file, func(e entry) error {
+		if e.end() > w.Size || e.raw[0]&flagEndsTxn != 0 {
+			return nil
+		}
+		alone := slices.Clone(e.raw[:len(e.raw)-crcSize])
+		alone[0] &^= flagInTxn
+		_, err := out.Write(appendCRC(alone))
+		return err
+	})
+	if err := errors.Join(err, out.Flush(), draft.Sync()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), w.path)
+}

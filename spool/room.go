@@ -1,0 +1,217 @@
+package spool
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/disk"
+)
+
+const (
+	mib = 1 << 20
+
+	// slack covers a write that overshoots the end of a log, and the file system's own needs.
+	slack = 4 * mib
+	// flushRoom is what it takes to start a new memtable and turn the old one into a table.
+	flushRoom = memtableSize + slack
+
+	// New mail is refused while fewer inodes or descriptors are left than
+	// mailFiles, and then compaction waits, and at last any write that may need a file.
+	mailFiles       = 24
+	compactionFiles = 16
+	writeFiles      = 4
+
+	ballastFile = "BALLAST"
+)
+
+// A room watches what the spool can run out of: bytes, inodes and descriptors.
+// Badger survives none of that, so new mail is refused well before, and
+// whatever needs a new file asks first.
+type room struct {
+	folder   *disk.Folder
+	logger   *slog.Logger
+	maxFiles int
+	measure  func() (disk.Space, int, error)
+
+	// These follow from the size of the volume.
+	total, reserve, ballastSize, valueLogSize int64
+
+	shortage atomic.Pointer[error] // why no new mail is taken
+
+	mu          sync.Mutex
+	space       disk.Space
+	descriptors int
+	measuredAt  time.Time
+	promised    int64 // to files that are about to be written; forgotten twice a second
+	promisedAt  time.Time
+	ballast     bool
+	tree        treeSize
+}
+
+// treeSize describes Badger's files.
+type treeSize struct {
+	bytes             int64 // of the tables
+	tables, valueLogs int
+}
+
+func newRoom(folder *disk.Folder, options Options) (*room, error) {
+	r := &room{folder: folder, logger: options.Logger, maxFiles: options.MaxOpenFiles, ballast: folder.Has(ballastFile)}
+	r.measure = func() (disk.Space, int, error) {
+		space, err := folder.Space()
+		descriptors := disk.SpareDescriptors()
+		if options.pretend != nil {
+			options.pretend(&space, &descriptors)
+		}
+		return space, descriptors, err
+	}
+	space, _, err := r.measure()
+	r.total = space.Total
+	r.reserve = min(max(r.total/8, flushRoom+slack), 512*mib)
+	r.ballastSize = min(r.total/8, 64*mib)
+	r.valueLogSize = min(max(r.total/64, mib), 32*mib)
+	return r, err
+}
+
+// health returns nil, or an error that is [mailqueue.ErrNoSpace].
+func (r *room) health() error {
+	if err := r.shortage.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// look measures again, unless the last measurement is younger than age.
+func (r *room) look(age time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.measuredAt) >= age {
+		r.remeasure()
+	}
+}
+
+func (r *room) remeasure() {
+	if space, descriptors, err := r.measure(); err == nil { // a disk that has failed shows in the next sync
+		r.space, r.descriptors = space, descriptors
+	}
+	r.measuredAt = time.Now()
+	if r.measuredAt.Sub(r.promisedAt) > time.Second/2 {
+		r.promised, r.promisedAt = 0, r.measuredAt
+	}
+	switch was, is := r.health(), r.findShortage(); {
+	case is != nil:
+		err := fmt.Errorf("%w: %w", mailqueue.ErrNoSpace, is)
+		if r.shortage.Store(&err); was == nil {
+			r.logger.Warn("the spool takes no new mail for now", "reason", is)
+		}
+	case was != nil:
+		r.shortage.Store(nil)
+		r.logger.Info("the spool takes new mail again")
+	}
+}
+
+// findShortage keeps room for a second copy of the tables, which a compaction may need.
+func (r *room) findShortage() error {
+	reserve, files := r.reserve+r.tree.bytes, r.tree.valueLogs+2*r.tree.tables+mailFiles
+	if r.health() != nil {
+		reserve += r.reserve / 16 // or it would open and close with each mail
+	}
+	switch {
+	case r.space.Free < reserve:
+		return fmt.Errorf("%d MiB are free, and the spool keeps %d MiB in reserve", r.space.Free/mib, reserve/mib)
+	case r.space.Inodes < int64(r.tree.tables+mailFiles):
+		return fmt.Errorf("only %d inodes are free", r.space.Inodes)
+	case r.descriptors < mailFiles:
+		return fmt.Errorf("only %d file descriptors are left: raise the limit on open files", r.descriptors)
+	case files > r.maxFiles:
+		return fmt.Errorf("the spool may need %d open files, and has a share of %d: raise the limit on open files", files, r.maxFiles)
+	}
+	return nil
+}
+
+func (r *room) setTree(tree treeSize) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.tree = tree
+	r.remeasure()
+}
+
+func (r *room) treeSize() treeSize {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.tree
+}
+
+func (r *room) fits(bytes int64, files int) bool {
+	return r.space.Free >= bytes && r.space.Inodes >= int64(files) && r.descriptors >= files
+}
+
+// has reports whether there is that much room beside the ballast and what is promised.
+func (r *room) has(bytes int64, files int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.remeasure()
+	return r.fits(bytes+r.promised, files)
+}
+
+// make returns nil if there is that much room, for which it gives up the ballast if need be.
+func (r *room) make(bytes int64, files int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.remeasure()
+	if r.ballast && (r.space.Free < bytes || r.space.Inodes < int64(files)) {
+		r.dropBallast()
+	}
+	if !r.fits(bytes, files) {
+		return fmt.Errorf("%w: it needs %d MiB and %d files, and %d MiB, %d inodes and %d file descriptors are left",
+			mailqueue.ErrNoSpace, bytes/mib, files, r.space.Free/mib, r.space.Inodes, r.descriptors)
+	}
+	return nil
+}
+
+// promise keeps bytes from others for the moment until a file has taken them.
+func (r *room) promise(bytes int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.promised += bytes
+}
+
+// allocate gives a file its blocks if that leaves spare bytes free, and reports whether it has them.
+func (r *room) allocate(name string, size, spare int64) bool {
+	return r.has(size+spare, writeFiles) && r.folder.Allocate(name, size) == nil
+}
+
+// dropBallast waits a little, because a program that is still filling the disk
+// takes the freed space at once, and would do so under Badger's hands.
+func (r *room) dropBallast() {
+	r.ballast = false
+	err := os.Remove(r.folder.Path(ballastFile))
+	r.logger.Warn("the disk is full; the spool gives up its ballast to go on delivering", "error", errors.Join(err, r.folder.Sync()))
+	time.Sleep(100 * time.Millisecond)
+	r.remeasure()
+}
+
+// loadBallast sets disk space aside for the day on which another program fills
+// the disk, if that leaves spare bytes free.
+func (r *room) loadBallast(spare int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ballast || !r.fits(r.ballastSize+r.promised+spare, writeFiles) {
+		return
+	}
+	path := r.folder.Path(ballastFile)
+	if os.WriteFile(path, nil, 0o600) != nil {
+		return
+	}
+	// An empty one stays where blocks cannot be allocated, which ends the attempts.
+	err := r.folder.Allocate(ballastFile, r.ballastSize)
+	if r.ballast = err == nil || errors.Is(err, errors.ErrUnsupported); !r.ballast {
+		_ = os.Remove(path) // the next attempt truncates it, at worst
+	}
+	r.remeasure()
+}

@@ -1,0 +1,193 @@
+package spool
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"iter"
+	"slices"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+// A census says who refers to one body.
+type census struct {
+	sequence uint64
+	references
+}
+
+// sweep removes the bodies that have neither a mail nor an upload. Badger's
+// garbage collection can bring deleted chunks back, at any time.
+func (s *Store) sweep(ctx context.Context) error {
+	select {
+	case s.checking <- struct{}{}:
+		defer func() { <-s.checking }()
+	default:
+		return nil // the check sweeps, if it repairs
+	}
+	return s.view(func(r reader) error {
+		// A body whose envelope is lost looks the same, and is for a repair to save.
+		if m, err := r.meta(); err != nil || m.mails != r.countEnvelopes(ctx) {
+			if ctx.Err() == nil {
+				s.reportDamage("the number of envelopes differs from the count")
+			}
+			return ctx.Err()
+		}
+		fixes := fixes{store: s}
+		for body := range r.bodies(ctx) {
+			if body.count == 0 {
+				fixes.add(func(w *write) { w.deleteBody(body.sequence) })
+			}
+		}
+		return fixes.finish(ctx)
+	})
+}
+
+func (r reader) countEnvelopes(ctx context.Context) (n int64) {
+	for item := range r.items([]byte{keyEnvelope}, nil) {
+		if bytes.HasSuffix(item.Key(), []byte{0, 0}) { // the first piece
+			if n++; n%1024 == 0 && ctx.Err() != nil {
+				break
+			}
+		}
+	}
+	return n
+}
+
+// bodies yields a census of each body that is not being uploaded, until ctx ends. It holds a page of them in memory.
+func (r reader) bodies(ctx context.Context) iter.Seq[census] {
+	return func(yield func(census) bool) {
+		queues := r.queuesWithEnvelopes()
+		for page := r.pageOfBodies(0); len(page) > 0 && ctx.Err() == nil; {
+			r.countReferences(queues, page)
+			for _, body := range page {
+				if (body.count > 0 || !r.has(sequenceKey(keyUpload, body.sequence))) && !yield(body) {
+					return
+				}
+			}
+			page = r.pageOfBodies(page[len(page)-1].sequence + 1)
+		}
+	}
+}
+
+func (r reader) has(k []byte) bool {
+	_, err := r.Get(k)
+	return err == nil
+}
+
+func (r reader) pageOfBodies(from uint64) (page []census) {
+	const pageSize = 4096
+	size := len(chunkKey(0, 0))
+	for item := range r.items([]byte{keyBody}, sequenceKey(keyBody, from)) {
+		if len(item.Key()) != size {
+			continue
+		}
+		sequence := binary.BigEndian.Uint64(item.Key()[1:])
+		if sequence != mailqueue.NewID(sequence, 0).Sequence() || len(page) > 0 && page[len(page)-1].sequence == sequence {
+			continue
+		}
+		if page = append(page, census{sequence: sequence}); len(page) == pageSize {
+			break
+		}
+	}
+	return page
+}
+
+// queuesWithEnvelopes trusts no other record than the envelopes' keys.
+func (r reader) queuesWithEnvelopes() (queues []string) {
+	for from := []byte{keyEnvelope}; from != nil; {
+		start := from
+		from = nil
+		for item := range r.items([]byte{keyEnvelope}, start) {
+			name, _, _ := bytes.Cut(item.Key()[1:], []byte{0})
+			queues = append(queues, string(name))
+			from = append(append([]byte{keyEnvelope}, name...), 1)
+			break
+		}
+	}
+	return queues
+}
+
+// countReferences fills in a page that is in order.
+func (r reader) countReferences(queues []string, page []census) {
+	for _, queue := range queues {
+		rest := page
+		for item := range r.items(key(keyEnvelope, queue), envelopeKey(queue, mailqueue.NewID(page[0].sequence, 0))) {
+			k, first := bytes.CutSuffix(item.Key(), []byte{0, 0})
+			_, id, ok := parseEnvelopeKey(k)
+			if !first || !ok {
+				continue
+			}
+			for len(rest) > 0 && rest[0].sequence < id.Sequence() {
+				rest = rest[1:]
+			}
+			if len(rest) == 0 {
+				break
+			}
+			if body := &rest[0]; body.sequence == id.Sequence() {
+				body.count, body.lastPart = body.count+1, max(body.lastPart, id.Part())
+			}
+		}
+	}
+}
+
+func parseEnvelopeKey(k []byte) (queue string, id mailqueue.ID, ok bool) {
+	name, rest, _ := bytes.Cut(k[1:], []byte{0})
+	if len(rest) != 8 {
+		return "", 0, false
+	}
+	return string(name), mailqueue.ID(binary.BigEndian.Uint64(rest)), true
+}
+
+// deleteBody removes whatever is there of a body.
+func (w *write) deleteBody(sequence uint64) {
+	w.freed += w.deleteRange(sequenceKey(keyBody, sequence), nil)
+	w.deleteRange(sequenceKey(keyReferences, sequence), nil)
+}
+
+// deleteRange removes the keys with the prefix, from the key from on, and returns the size of their values.
+func (w *write) deleteRange(prefix, from []byte) (size int64) {
+	var keys [][]byte
+	for item := range w.items(prefix, from) {
+		keys, size = append(keys, item.KeyCopy(nil)), size+item.ValueSize()
+	}
+	for _, k := range keys {
+		w.delete(k)
+	}
+	return size
+}
+
+// fixes gathers small changes into writes that are short enough to let mail in between.
+type fixes struct {
+	store   *Store
+	pending []func(*write)
+	err     error
+}
+
+func (f *fixes) add(fix func(*write)) {
+	const perWrite = 128
+	if f.pending = append(f.pending, fix); len(f.pending) == perWrite {
+		f.flush()
+	}
+}
+
+func (f *fixes) flush() {
+	const mostKeys = 4096
+	for f.err == nil && len(f.pending) > 0 {
+		f.err = f.store.write(func(w *write) {
+			for len(f.pending) > 0 && w.keys < mostKeys && w.weight.wal < mib {
+				f.pending[0](w)
+				f.pending = slices.Delete(f.pending, 0, 1)
+			}
+		})
+	}
+	f.pending = nil
+}
+
+// finish writes what is pending, and returns the first error.
+func (f *fixes) finish(ctx context.Context) error {
+	if f.flush(); f.err != nil {
+		return f.err
+	}
+	return ctx.Err()
+}
