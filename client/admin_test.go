@@ -147,7 +147,8 @@ func TestMovingMail(t *testing.T) {
 	ok(t, err)
 	equal(t, "exported", exported, client.ExportTotals{Mails: 2})
 
-	imported, err := to.Import(to.ctx, bytes.NewReader(file.Bytes()[:bytes.Index(file.Bytes(), []byte("second"))]))
+	part, _, _ := bytes.Cut(file.Bytes(), []byte("second"))
+	imported, err := to.Import(to.ctx, bytes.NewReader(part))
 	mentions(t, err, "cut off")
 	equal(t, "imported of a part", imported, client.ImportTotals{Mails: 1})
 	imported, err = to.Import(to.ctx, &file)

@@ -108,7 +108,7 @@ func lines[T interface{ Err() error }](ctx context.Context, c *Client, r request
 			if err == nil {
 				err = line.Err()
 			}
-			if err == io.EOF || !yield(line, err) || err != nil {
+			if wire.AtEnd(err) || !yield(line, err) || err != nil {
 				return
 			}
 		}

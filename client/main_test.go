@@ -34,7 +34,7 @@ type withDaemon struct{ *testing.M }
 
 func (m withDaemon) Run() int {
 	dir := orExit(os.MkdirTemp("", "examples"))
-	defer os.RemoveAll(dir)
+	defer func() { orExit(0, os.RemoveAll(dir)) }()
 	broker := orExit(mailqueue.Open(orExit(spool.Open(dir, spool.Options{Logger: quiet})), mailqueue.Config{}))
 	defer broker.Close()
 	api := orExit(httpapi.New(broker, httpapi.Config{Token: token, Logger: quiet}))

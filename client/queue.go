@@ -84,7 +84,7 @@ func (q *Queue) Enqueue(ctx context.Context, mail mailqueue.Mail, body io.Reader
 	if err == nil {
 		return q.client.enqueueLarge(ctx, path, &frame, io.MultiReader(bytes.NewReader(head[:]), body))
 	}
-	if err != io.EOF {
+	if !wire.AtEnd(err) {
 		return 0, fmt.Errorf("reading the body: %w", err)
 	}
 	const usualLineBytes = 256

@@ -49,8 +49,10 @@ func TestBodiesOfEverySize(t *testing.T) {
 		body := strings.Repeat("\x00\xff\r\n{", size/5+1)[:size]
 		r.enqueue(mailqueue.Mail{}, body)
 		lease := r.receive(consumer)
-		if r.body(lease) != body || r.body(lease) != body {
-			t.Errorf("a body of %d bytes has changed", size)
+		for reading := range 2 {
+			if r.body(lease) != body {
+				t.Errorf("a body of %d bytes has changed in reading %d", size, reading)
+			}
 		}
 		ok(t, lease.Ack(r.ctx))
 	}

@@ -147,7 +147,7 @@ type replyBody struct {
 
 func (b *replyBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !wire.AtEnd(err) {
 		err = b.client.broken(b.ctx, err)
 	}
 	return n, err
@@ -162,7 +162,7 @@ type watchedReader struct {
 
 func (r watchedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !wire.AtEnd(err) {
 		r.fail(err)
 	}
 	return n, err

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -163,7 +164,7 @@ func TestAConsumerThatStopsReadingHoldsUpNoOne(t *testing.T) {
 	a.enqueue("q?group=other", "")
 	a.do(204, "POST /v1/receipts/"+a.receive("q?group=other").Receipt+"/ack")
 	testenv.Eventually(t, "the consumer to be dropped in spite of its heartbeats", func() bool {
-		return a.send(a.request(t.Context(), "POST "+c.path+"/credit", "")).StatusCode == 404
+		return a.send(a.request(t.Context(), "POST "+c.path+"/credit", "")).StatusCode == http.StatusNotFound
 	})
 	testenv.Eventually(t, "its mail to be back", func() bool { return a.counts("q").Ready == mails })
 }

@@ -118,9 +118,9 @@ func (s *Server) readBatch(x *exchange, queue *mailqueue.Queue, b *batch) error 
 		var frame wire.Mail
 		err := frames.Next(&frame)
 		switch {
-		case err == io.EOF && len(b.results) == 0:
+		case wire.AtEnd(err) && len(b.results) == 0:
 			return wire.Invalid("body", "a batch needs at least one mail")
-		case err == io.EOF:
+		case wire.AtEnd(err):
 			return nil
 		case len(b.results) == wire.MaxBatchMails && err == nil, frames.LineBytes() > wire.MaxBatchLineBytes:
 			return wire.Errorf(mailqueue.ErrTooLarge, "a batch may have %d mails and %d bytes of JSON", wire.MaxBatchMails, wire.MaxBatchLineBytes)
@@ -155,7 +155,7 @@ func (s *Server) readMail(x *exchange, queue *mailqueue.Queue, frame *wire.Mail,
 	switch {
 	case errors.Is(watched.err, wire.ErrVoid):
 		refusal = wire.Invalid("void", "%v", wire.ErrVoid)
-	case watched.err != nil && watched.err != io.EOF:
+	case watched.err != nil && !wire.AtEnd(watched.err):
 		return watched.err
 	}
 	b.results = append(b.results, wire.Result{Failure: s.failure(x, refusal)})

@@ -127,7 +127,7 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 	n, err = x.request.Body.Read(p)
 	x.reading.Store(false)
 	switch {
-	case err == io.EOF:
+	case wire.AtEnd(err):
 	case errors.Is(context.Cause(x.ctx), errStopping):
 		err = errStopping
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -151,7 +151,7 @@ func (x *exchange) document() ([]byte, error) {
 // expectNoBody keeps a filter that was sent in the wrong place from being ignored.
 // Reading to the end also lets net/http notice when the client goes.
 func (x *exchange) expectNoBody() error {
-	if x.readErr == io.EOF {
+	if wire.AtEnd(x.readErr) {
 		return nil
 	}
 	text, err := x.document()

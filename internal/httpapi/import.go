@@ -84,7 +84,7 @@ func (im *importer) mail(e *mailqueue.Envelope, body io.Reader) error {
 	case <-watched.ended:
 	case <-f.done:
 	}
-	if watched.err == io.EOF {
+	if wire.AtEnd(watched.err) {
 		im.flights = append(im.flights, f)
 		return nil
 	}

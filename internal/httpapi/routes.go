@@ -155,5 +155,5 @@ func (s *Server) trouble() error {
 	if s.life.Err() != nil {
 		return errStopping
 	}
-	return s.broker.Health()
+	return s.config.Health()
 }

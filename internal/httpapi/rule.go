@@ -56,7 +56,7 @@ func (s *Server) setRule(x *exchange) error {
 	if err == nil {
 		err = s.broker.SetRule(x.ctx, rule)
 	}
-	return x.noContent(s.logRule("set a rule", rule, err))
+	return x.noContent(s.logRule("set", rule, err))
 }
 
 func (s *Server) removeRule(x *exchange) error {
@@ -64,13 +64,13 @@ func (s *Server) removeRule(x *exchange) error {
 	if err := x.params.Done(); err != nil {
 		return err
 	}
-	return x.noContent(s.logRule("removed a rule", rule, s.broker.RemoveRule(x.ctx, rule)))
+	return x.noContent(s.logRule("removed", rule, s.broker.RemoveRule(x.ctx, rule)))
 }
 
 // logRule notes a change of the rules unless it failed, and passes err on.
-func (s *Server) logRule(message string, rule mailqueue.Rule, err error) error {
+func (s *Server) logRule(change string, rule mailqueue.Rule, err error) error {
 	if r := wire.FromRule(rule); err == nil {
-		s.config.Logger.Info(message, "kind", r.Kind, "queue", r.Queue, "destination", r.Destination, "filter", r.Filter)
+		s.config.Logger.Info("the rules changed", "change", change, "kind", r.Kind, "queue", r.Queue, "destination", r.Destination, "filter", r.Filter)
 	}
 	return err
 }

@@ -49,6 +49,8 @@ type Config struct {
 	// StallTimeout is how long an upload or a download may make no progress. It defaults to a minute.
 	StallTimeout time.Duration
 
+	// Health says why no mail can be accepted, or returns nil. It defaults to the broker's.
+	Health func() error
 	// Backup, if set, writes a backup of the store.
 	Backup func(ctx context.Context, w io.Writer) error
 	// Check, if set, verifies the store, and calls problem for each fault.
@@ -75,6 +77,9 @@ func New(broker *mailqueue.Broker, config Config) (*Server, error) {
 	}
 	if config.Hostname == "" {
 		config.Hostname, _ = os.Hostname() // it is only ever shown
+	}
+	if config.Health == nil {
+		config.Health = broker.Health
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	config.StallTimeout = cmp.Or(config.StallTimeout, stallTimeout)

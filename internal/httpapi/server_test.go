@@ -104,6 +104,13 @@ func TestCloseEndsAllThatWaits(t *testing.T) {
 	equal(t, "shutdown", a.web.Config.Shutdown(ctx), nil)
 }
 
+func TestHealthKeepsItsReasonForThoseWithTheToken(t *testing.T) {
+	t.Parallel()
+	a := start(t, setup{api: Config{Health: func() error { return mailqueue.ErrFull }}})
+	equal(t, "/healthz has the reason", strings.Contains(a.do(503, "GET /healthz").text, "full"), false)
+	equal(t, "the problem", fetch[wire.Status](a, "GET /v1/status").Problem, mailqueue.ErrFull.Error())
+}
+
 func TestAuthenticateGuardsOtherHandlers(t *testing.T) {
 	t.Parallel()
 	a := start(t, setup{})

@@ -74,7 +74,7 @@ func ReadExport(in io.Reader, visit func(record *Record, body io.Reader) error) 
 		offset := export.frames.Offset()
 		err := export.next(number == 1, visit)
 		switch {
-		case err == io.EOF:
+		case AtEnd(err):
 			return nil
 		case err == io.ErrUnexpectedEOF: //nolint:errorlint // a wrapped one is the connection's, and says more
 			err = Invalid("export", "the file is cut off after %d bytes", export.frames.Offset())
@@ -152,7 +152,7 @@ func (e *exportReader) end(record *Record, visit func(*Record, io.Reader) error)
 	if record.Mails != e.mails {
 		return Invalid("export", "it should have %d mails, but has %d", record.Mails, e.mails)
 	}
-	if err := e.frames.Line(&struct{}{}); err != io.EOF {
+	if !AtEnd(e.frames.Line(&struct{}{})) {
 		return Invalid("export", "there is more after its end; import each file by itself")
 	}
 	if err := visit(record, nil); err != nil {
@@ -167,7 +167,7 @@ func (e *exportReader) Read(p []byte) (int, error) {
 		return 0, e.verdict
 	}
 	n, err := e.frames.Read(p)
-	if err == io.EOF || errors.Is(err, ErrVoid) {
+	if AtEnd(err) || errors.Is(err, ErrVoid) {
 		actual := e.frames.sum
 		var stated checksum
 		if lineErr := e.frames.Line(&stated); lineErr != nil {

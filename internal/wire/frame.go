@@ -78,7 +78,7 @@ func (w *Writer) Stream(frame Frame, body io.Reader) (readErr, writeErr error) {
 	}
 	for {
 		n, err := Fill(body, w.piece)
-		if err != nil && err != io.EOF {
+		if err != nil && !AtEnd(err) {
 			frame.framing().Void = true
 			return err, w.Frame(frame, nil)
 		}
@@ -89,6 +89,9 @@ func (w *Writer) Stream(frame Frame, body io.Reader) (readErr, writeErr error) {
 		frame = &Framing{}
 	}
 }
+
+// AtEnd reports whether err is the clean end of an input. A wrapped io.EOF is not: it reports a cut.
+func AtEnd(err error) bool { return err == io.EOF } //nolint:errorlint // see above
 
 // Fill reads until p is full or r fails. Unlike [io.ReadFull], it keeps the
 // reader's own io.ErrUnexpectedEOF apart from a short body, which ends in io.EOF.
@@ -127,7 +130,7 @@ func (r *Reader) Line(document any) error {
 	for {
 		line, err := r.readLine()
 		switch blank := len(bytes.TrimSpace(line)) == 0; {
-		case err == io.EOF && !blank:
+		case AtEnd(err) && !blank:
 			return io.ErrUnexpectedEOF
 		case err != nil:
 			return err
@@ -208,7 +211,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 
 // cutOff is for places where the input must not end.
 func cutOff(err error) error {
-	if err == io.EOF {
+	if AtEnd(err) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

@@ -22,8 +22,8 @@ func fillIn(v reflect.Value, n *int64) {
 	case v.Type() == reflect.TypeFor[time.Time]():
 		v.Set(reflect.ValueOf(time.Unix(*n, 0).UTC()))
 	case v.Kind() == reflect.Struct:
-		for i := range v.NumField() {
-			fillIn(v.Field(i), n)
+		for _, field := range v.Fields() {
+			fillIn(field, n)
 		}
 	case v.Kind() == reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
@@ -120,7 +120,7 @@ func FuzzFrames(f *testing.F) {
 		for err == nil {
 			err = frames.Next(&Mail{})
 		}
-		if err == io.EOF && frames.Offset() != int64(len(data)) {
+		if AtEnd(err) && frames.Offset() != int64(len(data)) {
 			t.Errorf("a clean end after %d of %d bytes", frames.Offset(), len(data))
 		}
 
