@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"example.com/mailqueued/client"
 	"example.com/mailqueued/internal/cli/display"
 	"example.com/mailqueued/internal/cli/exit"
 	"example.com/mailqueued/internal/wire"
@@ -74,6 +75,18 @@ func ruleScope(rule mailqueue.Rule) string {
 	return joinSet(" in ", rule.Destination, rule.Queue)
 }
 
+// setRule also points out a rule that covers no mail, as a typo would.
+func (a *app) setRule(ctx context.Context, rule mailqueue.Rule) error {
+	if err := a.client.SetRule(ctx, rule); err != nil || a.noteUnknownQueue(ctx, rule.Queue) || rule.Destination == "*" {
+		return err
+	}
+	rows, err := a.client.Summary(ctx, client.SummaryOptions{})
+	if err == nil && !slices.ContainsFunc(rows, func(row client.SummaryRow) bool { return rule.Covers(row.Queue, row.Key) }) {
+		a.notef("No mail waits for %s now. 'mailqueue summary' names the destinations that have some.", ruleScope(rule))
+	}
+	return nil
+}
+
 func (a *app) pauseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "pause DESTINATION",
@@ -86,12 +99,11 @@ func (a *app) pauseCommand() *cobra.Command {
 	return a.online(cmd, func(ctx context.Context, args []string) error {
 		rule, err := line.rule(mailqueue.RulePause, args)
 		if err == nil {
-			err = a.client.SetRule(ctx, rule)
+			err = a.setRule(ctx, rule)
 		}
 		if err != nil {
 			return err
 		}
-		a.noteUnknownQueue(ctx, rule.Queue)
 		return a.resultf(wire.FromRule(rule), "Paused %s%s.", ruleScope(rule), untilText(rule))
 	})
 }
@@ -118,12 +130,11 @@ func (a *app) throttleCommand() *cobra.Command {
 			return a.endRule(ctx, rule, mailqueue.RuleThrottle)
 		}
 		if rule.Rate, err = parseRate(rate); err == nil {
-			err = a.client.SetRule(ctx, rule)
+			err = a.setRule(ctx, rule)
 		}
 		if err != nil {
 			return err
 		}
-		a.noteUnknownQueue(ctx, rule.Queue)
 		return a.resultf(wire.FromRule(rule), "Throttled %s to %s%s.", ruleScope(rule), formatRate(rule.Rate), untilText(rule))
 	})
 }

@@ -95,6 +95,11 @@ func (a *app) send(ctx context.Context, l *letter, args []string, hasSender bool
 	if l.queue == relayQueue || !hasSender { // other queues' addresses are not ours to interpret
 		l.qualify(hostname)
 	}
+	for i := 0; l.queue == relayQueue && i < len(l.Recipients); i++ {
+		if _, err := mail.ParseAddress("<" + l.Recipients[i].Address + ">"); err != nil {
+			return usageErrorf("bad recipient %q: write an address such as ann@example.org", l.Recipients[i].Address)
+		}
+	}
 	var body io.Reader = input
 	switch {
 	case l.hasText:

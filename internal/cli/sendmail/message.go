@@ -9,9 +9,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"example.com/mailqueued/internal/cli/exit"
+	"example.com/mailqueued/internal/mailtext"
 )
 
 const (
@@ -75,7 +75,7 @@ func readPiece(reader *bufio.Reader, atStart bool) (piece []byte, ends bool, err
 }
 
 func (m *message) add(piece []byte, atStart bool) error {
-	m.eightBit = m.eightBit || !isASCII(string(piece))
+	m.eightBit = m.eightBit || !mailtext.IsASCII(piece)
 	if m.inBody {
 		return m.addBody(piece)
 	}
@@ -176,8 +176,4 @@ func named(field string, names []string) (value string, ok bool) {
 	name, value, _ := strings.Cut(field, ":")
 	name = strings.TrimRight(name, " \t")
 	return value, slices.ContainsFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
-}
-
-func isASCII(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
 }

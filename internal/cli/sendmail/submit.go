@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"example.com/mailqueued/internal/cli/exit"
+	"example.com/mailqueued/internal/mailtext"
 )
 
 // Submit reads a message from input and hands it to the daemon at addr, for all
@@ -105,7 +106,7 @@ func (o *Options) transact(s *session, m *message, sender string, recipients []s
 	if o.eightBit || m.eightBit {
 		mailParams += s.param("8BITMIME", "BODY=", "8BITMIME")
 	}
-	if !isASCII(sender + strings.Join(recipients, "")) {
+	if !mailtext.IsASCII(sender + strings.Join(recipients, "")) {
 		mailParams += s.param("SMTPUTF8", "", "SMTPUTF8")
 	}
 	if _, err := s.command(2, "MAIL FROM:<"+sender+">"+mailParams); err != nil {
