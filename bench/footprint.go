@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+
+	"example.com/mailqueued/internal/datadir"
+	"example.com/mailqueued/internal/testenv/daemon"
+)
+
+// settleTime lets a daemon finish its compactions and return freed memory.
+const settleTime = 25 * time.Second
+
+// backlog loads one daemon over HTTP, step by step.
+func (b *bench) backlog() {
+	const size = 200
+	next := b.startSink(nil)
+	d := b.startDaemon(next.addr, daemon.Options{Data: b.tempDir()})
+	queued := 0
+	var starts []sample
+	var results []string
+	for step, mails := range []int{b.scaled(100_000), b.scaled(1_000_000), b.scaled(10_000_000)} {
+		var took time.Duration
+		peak := peakMemory(d.Pid(), func() { took = timed(func() { b.loadOverHTTP(d, delayed(mails-queued, size)) }) })
+		if step > 0 {
+			b.sleep(settleTime)
+			rest := memory(d.Pid())
+			row(fmt.Sprintf("Anonymous memory with %s waiting mails of %d bytes", count(mails), size),
+				[]string{fmt.Sprintf("loaded at %s/s, into %s MB of disk", number(float64(mails-queued)/took.Seconds()), number(diskUse(d.Data)))},
+				atMost(128, " MB", "at rest", rest), atMost(384, " MB", "while loading", peak))
+		}
+		if queued = mails; step != 1 {
+			whole, checksums := b.restarts(d, next)
+			starts = append(starts, sample{whole.median() - checksums.median()})
+			results = append(results, fmt.Sprintf("%s waiting %s, of which checksums %s", count(mails), whole.in(" ms"), checksums.in(" ms")))
+		}
+	}
+	row("From a start after kill -9 to the first mail relayed", results, within(3, "the small queue, without checksums", starts[1].over(starts[0])))
+}
+
+func (b *bench) loadOverHTTP(d *daemon.Daemon, load backlog) {
+	queue, body := b.connect(d).Queue("relay"), message(load.size)
+	b.check(spread(load.mails, 1000, func(i int) error {
+		_, err := queue.Enqueue(b.ctx, load.mail(i), bytes.NewReader(body))
+		return err
+	}))
+}
+
+// restarts kills a daemon that has just been written to. It returns the times in
+// ms until it relays again, and those of Badger's checksum pass on its own.
+func (b *bench) restarts(d *daemon.Daemon, next *sink) (whole, checksums sample) {
+	whole = b.repeat(func() float64 {
+		b.loadOverHTTP(d, delayed(b.scaled(5000), 200))
+		d.Kill()
+		next.received.Store(0)
+		return millis(timed(func() {
+			b.check(d.Resume())
+			b.relayAll(d.SMTP, nil, next, workload{sessions: 1, size: 4096}, 1)
+		}))
+	})
+	b.check(d.Stop())
+	open := func(mode options.ChecksumVerificationMode) float64 {
+		var db *badger.DB
+		var err error
+		took := timed(func() {
+			db, err = badger.OpenManaged(badger.DefaultOptions(datadir.Spool(d.Data)).WithReadOnly(true).WithLogger(nil).
+				WithCompression(options.None).WithBlockCacheSize(0).WithChecksumVerificationMode(mode))
+		})
+		b.check(err)
+		b.check(db.Close())
+		return millis(took)
+	}
+	checksums = b.repeat(func() float64 { return max(open(options.OnTableRead)-open(options.NoVerification), 0) })
+	b.check(d.Resume())
+	return whole, checksums
+}
+
+func (b *bench) largeMails() {
+	const mails = 20
+	extra := b.repeat(func() float64 {
+		next := b.startSink(nil)
+		d := b.startDaemon(next.addr, daemon.Options{})
+		before := memory(d.Pid())
+		w := workload{sessions: mails, size: max(b.scaled(50<<20), 4096)}
+		return peakMemory(d.Pid(), func() { b.relayAll(d.SMTP, nil, next, w, mails) }) - before
+	})
+	row("Relay 20 mails of 50 MiB at once", []string{"extra memory " + extra.in(" MB")}, atMost(128, " MB", "extra", extra.percentile(1)))
+}
+
+func (b *bench) idle() {
+	d := b.startDaemon("", daemon.Options{Data: b.preload(delayed(b.scaled(100_000), 4096), nil)})
+	b.sleep(b.scaledTime(settleTime))
+	share := b.repeat(func() float64 {
+		const span = 5 * time.Second
+		before := b.cpuTime(d.Pid())
+		b.sleep(span)
+		return 100 * (b.cpuTime(d.Pid()) - before).Seconds() / span.Seconds()
+	})
+	row("Idle, with "+count(b.scaled(100_000))+" delayed mails", []string{share.in("% of a core")})
+}
+
+func (b *bench) cpuTime(pid int) (total time.Duration) {
+	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+	b.check(err)
+	for _, thread := range threads {
+		var running time.Duration
+		text, err := os.ReadFile(thread)
+		b.check(err)
+		_, err = fmt.Sscan(string(text), &running)
+		b.check(err)
+		total += running
+	}
+	return total
+}
