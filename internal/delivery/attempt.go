@@ -78,19 +78,17 @@ func deferred(status, reason string) fate {
 func (d *Deliverer) deliver(lease *mailqueue.Lease) {
 	a := &attempt{Deliverer: d, settings: d.settings.Load(), lease: lease, fates: make([]fate, len(lease.Recipients))}
 	a.route = a.settings.routeFor(lease.Group)
-	switch {
-	case len(lease.Recipients) == 0:
-		d.persist(lease, func() error { return lease.Reject(settling, "the mail has no recipients") })
-	case d.draining.Err() != nil || a.route == nil || a.route.hopName(lease.Group) != lease.Hop(): // or reloaded since
+	rerouted := a.route == nil || a.route.hopName(lease.Group) != lease.Hop()
+	if rerouted || d.draining.Err() != nil {
 		a.giveBack()
-	default:
-		a.hop = d.hops.begin(lease.Hop(), a.route, a.settings)
-		a.try()
-		if tried := a.tellHop(); tried {
-			d.persist(lease, a.settle)
-		} else {
-			a.giveBack()
-		}
+		return
+	}
+	a.hop = d.hops.begin(lease.Hop(), a.route, a.settings)
+	a.try()
+	if tried := a.tellHop(); tried {
+		d.persist(lease, a.settle)
+	} else {
+		a.giveBack()
 	}
 }
 

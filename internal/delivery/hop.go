@@ -112,7 +112,7 @@ func (hs *hops) refused(h *hop, hasIdleSession bool, failure mailqueue.Attempt) 
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.end(h)
-	h.failsLate = h.failsLate || failure.Stage == smtpclient.StageAuth // which may be a 530 to MAIL
+	h.failsLate = h.failsLate || isOurFault(failure.Stage) // some servers say so only at MAIL or RCPT
 	if h.inFlight == 0 && !hasIdleSession {
 		return hs.backOff(h, failure)
 	}
@@ -175,13 +175,17 @@ func (hs *hops) backOff(h *hop, failure mailqueue.Attempt) time.Time {
 	hs.sweeper.hopFailed(h.name, failure)
 
 	details := []any{"hop", h.name, "host", failure.Host, "stage", failure.Stage, "error", failure.Error, "next_try", until}
-	switch failure.Stage {
-	case smtpclient.StageHello, smtpclient.StageTLS, smtpclient.StageAuth:
+	if isOurFault(failure.Stage) {
 		hs.log.Error("the next hop refuses our session, so its mail waits: check the host name and the route's TLS and login", details...)
-	default:
+	} else {
 		hs.log.Warn("the next hop is failing, so its mail waits", details...)
 	}
 	return until
+}
+
+// isOurFault reports whether a failure at this stage points at our settings.
+func isOurFault(stage string) bool {
+	return stage == smtpclient.StageHello || stage == smtpclient.StageTLS || stage == smtpclient.StageAuth
 }
 
 func (hs *hops) recover(h *hop) {

@@ -47,7 +47,7 @@ func TestPostfixWithSTARTTLSAndAUTH(t *testing.T) {
 	route := func(domain, password string) Route {
 		return Route{Domains: []string{domain}, Relay: peer.Addr, CAFile: peer.Cert.CertFile, Username: "ann", Password: password}
 	}
-	f := start(t, Config{Routes: []Route{route("x.test", "right"), route("wrong.test", "wrong"), {Relay: peer.Addr}}})
+	f := start(t, Config{Routes: []Route{route("x.test", "right"), route("wrong.test", "wrong")}})
 	wantText(t, f.attempt(f.send("bob@wrong.test"), 1, retried).Outcomes[0].Reply, "535")
 
 	const body = "Subject: dots\r\n\r\n.\r\n..two\nbare é\r\n"
@@ -58,6 +58,13 @@ func TestPostfixWithSTARTTLSAndAUTH(t *testing.T) {
 	if mail := peer.Mails()[0]; !strings.HasSuffix(mail, "\n\n.\n..two\nbare é\n") || !strings.Contains(mail, "with ESMTPSA") {
 		t.Errorf("got\n%s", mail)
 	}
+}
+
+func TestPostfixRefusingOurNameIsNoBounce(t *testing.T) {
+	peer := postfix.Start(t, postfix.Options{Settings: map[string]string{"smtpd_helo_restrictions": "reject"}})
+	f := start(t, Config{Routes: []Route{{Relay: peer.Addr}}})
+	wantText(t, f.attempt(f.send("bob@x.test"), 1, retried).Outcomes[0].Reply, "554", "Helo command rejected")
+	f.waitLog("refuses our session")
 }
 
 const dovecotConfig = `

@@ -116,8 +116,8 @@ func (a *attempt) record(s *session, results []smtpclient.Result, err error) {
 }
 
 func endingOf(failure *smtpclient.Error) ending {
-	if failure.Stage == smtpclient.StageAuth {
-		return noSession // the server wanted a login before any mail
+	if isOurFault(failure.Stage) {
+		return noSession // refused, but only once a mail had begun
 	}
 	return broken
 }

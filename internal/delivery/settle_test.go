@@ -53,10 +53,9 @@ func TestWhatCannotBeReportedIsDeadLettered(t *testing.T) {
 	f := start(t, relayTo(sink))
 	f.attempt(f.enqueue(mailqueue.Mail{Sender: "eve@y.test", Recipients: mailqueue.To("bob@x.test")}, testBody), 1, bounced)
 	f.attempt(f.enqueue(mailqueue.Mail{Sender: "a> b@y.test", Recipients: mailqueue.To("bob@x.test")}, testBody), 1, rejected)
-	f.attempt(f.enqueue(mailqueue.Mail{Sender: sender}, testBody), 1, rejected)
 	f.waitSize(0)
 	wantCount(t, sink, "RCPT", 2) // the mail and its bounce
-	if dead := f.counts(mailqueue.DeadQueue).Size(); dead != 3 {
+	if dead := f.counts(mailqueue.DeadQueue).Size(); dead != 2 {
 		t.Errorf("%d dead letters", dead)
 	}
 }

@@ -77,7 +77,7 @@ type sweep struct {
 }
 
 func (sw *sweeper) sweep(ctx context.Context) error {
-	s := sweep{sweeper: sw, settings: sw.Deliverer.settings.Load(), outages: map[string]outage{}}
+	s := sweep{sweeper: sw, settings: sw.settings.Load(), outages: map[string]outage{}}
 	sw.mu.Lock()
 	for hop, o := range sw.failing {
 		if !o.failedAt.Equal(o.sweptTo) {

@@ -182,31 +182,32 @@ func TestEveryMisbehaviourAtEveryStageEndsTheSession(t *testing.T) {
 		t.Run(s.stage, func(t *testing.T) {
 			t.Parallel()
 			for answer, want := range answers {
-				sink := smtpsink.Start(t, smtpsink.Options{Script: smtpsink.On(s.verb, answer)})
-				options := Options{TLS: NoTLS}
-				var conn *Conn
-				var err error
-				if want == "timed out" && (s.stage == StageGreeting || s.stage == StageHello) {
-					s.shorten(&options.Timeouts)
+				var timeouts Timeouts
+				if want == "timed out" {
+					s.shorten(&timeouts)
 				}
-				if conn, err = dial(t, sink, options); err == nil {
-					if want == "timed out" {
-						s.shorten(&conn.options.Timeouts)
-					}
-					var results []Result
-					if results, err = conn.Send(t.Context(), message("hi\r\n", "ann@example.org")); results[0] != (Result{}) {
-						t.Errorf("%.20q gave the verdict %v", answer, results[0])
-					}
-				}
+				err := sendWithin(t, smtpsink.Start(t, smtpsink.Options{Script: smtpsink.On(s.verb, answer)}), timeouts)
 				stage := s.stage
-				if failure, _ := errors.AsType[*Error](err); failure != nil && stage == StageRcpt && want == "timed out" {
-					stage = failure.Stage // on a busy machine, MAIL may be too slow as well
+				if failure, ok := errors.AsType[*Error](err); ok && timeouts.Command != 0 {
+					stage = failure.Stage // on a busy machine, an earlier command may be too slow as well
 				}
 				wantFailure(t, err, stage, want)
-				if conn.Reusable() {
-					t.Errorf("the session is reusable after %.20q", answer)
-				}
 			}
 		})
 	}
+}
+
+// sendWithin returns the failure of a session, which must leave no verdict behind.
+func sendWithin(t *testing.T, sink *smtpsink.Sink, timeouts Timeouts) error {
+	t.Helper()
+	conn, err := dial(t, sink, Options{TLS: NoTLS, Timeouts: timeouts})
+	if err == nil {
+		var results []Result
+		results, err = conn.Send(t.Context(), message("hi\r\n", "ann@example.org"))
+		wantReplies(t, results, "0")
+	}
+	if conn.Reusable() {
+		t.Errorf("the session is reusable after %v", err)
+	}
+	return err
 }

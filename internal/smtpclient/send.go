@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -127,10 +128,18 @@ func (t *transaction) next(stage string, timeout time.Duration) (Reply, error) {
 		}
 		return reply, t.refused(stage, reply)
 	}
+	if reply.Permanent() && t.refusesOurName(reply) {
+		return reply, t.refused(StageHello, reply)
+	}
 	if reply.Code < 400 && reply.OK() == (stage == StageData) {
 		return reply, t.fail(stage, fmt.Errorf("reply out of turn: %.200s", reply))
 	}
 	return reply, nil
+}
+
+// refusesOurName recognises Postfix's refusal of EHLO, which it puts off until RCPT.
+func (t *transaction) refusesOurName(reply Reply) bool {
+	return strings.HasPrefix(reply.Text, reply.Status()+" <"+t.options.Hostname+">: Helo command rejected")
 }
 
 func (t *transaction) queueCommands() {
