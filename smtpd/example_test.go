@@ -23,7 +23,7 @@ func Example() {
 	ctx := context.Background()
 	dir, err := os.MkdirTemp("", "spool")
 	check(err)
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	store, err := spool.Open(dir, spool.Options{})
 	check(err)
 	broker, err := mailqueue.Open(store, mailqueue.Config{})

@@ -49,7 +49,7 @@ func (s *Server) log(level slog.Level, message string, args ...any) {
 	if omitted > 0 {
 		args = append(args, "omitted_lines", omitted)
 	}
-	s.settings.Load().Logger.Log(s.work, level, message, args...)
+	s.settings.Load().Logger.Log(s.work, level, message, args...) //nolint:sloglint // the callers' message is constant
 }
 
 func (s *session) log(level slog.Level, message string, args ...any) {

@@ -102,7 +102,7 @@ func screenRecipientParams(text string) (string, *reply) {
 
 // screenParams shows each parameter to take, and returns those that it passes.
 func screenParams(text string, take func(key, value string) (pass bool, refusal *reply)) (string, *reply) {
-	var passed string
+	var passed strings.Builder
 	seen := make([]string, 0, 10)
 	for param := range strings.FieldsSeq(text) {
 		key, value, _ := strings.Cut(param, "=")
@@ -116,10 +116,10 @@ func screenParams(text string, take func(key, value string) (pass bool, refusal 
 			return "", refusal
 		}
 		if pass {
-			passed += " " + param
+			passed.WriteString(" " + param)
 		}
 	}
-	return passed, nil
+	return passed.String(), nil
 }
 
 // unknownParam is 555 (RFC 5321, section 4.1.1.11), where go-smtp says 500.

@@ -71,7 +71,8 @@ func FuzzPath(f *testing.F) {
 		if err != nil || again != mailbox || rest != "" || strings.ContainsAny(mailbox, "\r\n\x00") {
 			t.Errorf("%q gave %q, and that %q, %q, %v", path, mailbox, again, rest, err)
 		}
-		if isASCII(mailbox) && accepted.takes(mailbox) && !strings.EqualFold(mailbox[strings.Index(mailbox, "@"):], "@example.org") {
+		_, domain, _ := strings.Cut(mailbox, "@")
+		if isASCII(mailbox) && accepted.takes(mailbox) && !strings.EqualFold(domain, "example.org") {
 			t.Errorf("a stranger may send to %q", mailbox)
 		}
 	})

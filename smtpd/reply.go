@@ -16,6 +16,7 @@ func newReply(code, subject, detail int, text string) *reply {
 	return &reply{Code: code, EnhancedCode: smtp.EnhancedCode{code / 100, subject, detail}, Message: text}
 }
 
+//nolint:errname // these are replies, and some are no errors
 var (
 	replyOK              = newReply(250, 0, 0, "Ok")
 	replySenderOK        = newReply(250, 1, 0, "Ok")
