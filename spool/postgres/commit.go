@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/spool/internal/record"
@@ -103,8 +104,8 @@ func (t *transaction) apply(batch *mailqueue.Batch) result {
 	var r result
 	if err := t.applyParts(batch, &r); err != nil {
 		t.writes = before
-		for i := len(t.undo) - 1; i >= 0; i-- {
-			t.undo[i]()
+		for _, undo := range slices.Backward(t.undo) {
+			undo()
 		}
 		return result{err: err}
 	}

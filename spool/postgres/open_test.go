@@ -51,24 +51,24 @@ func TestBadURLGivesOneLineWithoutThePassword(t *testing.T) {
 	t.Parallel()
 	good := newSpool(t)
 	const secret = "hunter2"
-	at := "@" + server.Addr + "/postgres"
+	at := "@" + pgenv.SharedAddr() + "/postgres"
 	for url, want := range map[string]string{
-		"postgres://mailqueued:hunter2" + at:                                          "password authentication failed",
-		"postgres://" + server.Addr + "/postgres?user=mailqueued&password=hunter2":    "password authentication failed",
-		"postgres://mailqueued:hunter2@" + testenv.FreeAddr(t) + "/mail":              "connection refused",
-		"postgres://mailqueued:12/hunter2" + at:                                       "%2F",
-		"postgres://mailqueued:a@hunter2" + at:                                        "%40",
-		"postgres://mailqueued:a?hunter2" + at:                                        "%3F",
-		"postgres://mailqueued:hunter2%zz" + at:                                       "bad PostgreSQL URL",
-		"postgres://mailqueued:hunter2/postgres":                                      "invalid port",
-		"postgres://mailqueued:hunter2" + at + "?sslmode=perhaps":                     "sslmode",
-		"postgres://mailqueued:hunter2" + at + "?takeover=1ms":                        "takeover must be",
-		"postgres://mailqueued:hunter2" + at + "?schema=a;b":                          "schema must be",
-		"mysql://mailqueued:hunter2" + at:                                             "must look like",
-		"user=mailqueued password=hunter2":                                            "must look like",
-		strings.Replace(good, "/mail_", "/absent_", 1):                                "does not exist",
-		good + "&no_such_setting=1":                                                   "no_such_setting",
-		"postgres://mailqueued:" + pgenv.Password + at + "?application_name=no-owner": "permission denied",
+		"postgres://mailqueued:hunter2" + at:                                              "password authentication failed",
+		"postgres://" + pgenv.SharedAddr() + "/postgres?user=mailqueued&password=hunter2": "password authentication failed",
+		"postgres://mailqueued:hunter2@" + testenv.FreeAddr(t) + "/mail":                  "connection refused",
+		"postgres://mailqueued:12/hunter2" + at:                                           "%2F",
+		"postgres://mailqueued:a@hunter2" + at:                                            "%40",
+		"postgres://mailqueued:a?hunter2" + at:                                            "%3F",
+		"postgres://mailqueued:hunter2%zz" + at:                                           "bad PostgreSQL URL",
+		"postgres://mailqueued:hunter2/postgres":                                          "invalid port",
+		"postgres://mailqueued:hunter2" + at + "?sslmode=perhaps":                         "sslmode",
+		"postgres://mailqueued:hunter2" + at + "?takeover=1ms":                            "takeover must be",
+		"postgres://mailqueued:hunter2" + at + "?schema=a;b":                              "schema must be",
+		"mysql://mailqueued:hunter2" + at:                                                 "must look like",
+		"user=mailqueued password=hunter2":                                                "must look like",
+		strings.Replace(good, "/mail_", "/absent_", 1):                                    "does not exist",
+		good + "&no_such_setting=1":                                                       "no_such_setting",
+		"postgres://mailqueued:" + pgenv.Password + at + "?application_name=no-owner":     "permission denied",
 	} {
 		s, err := Open(t.Context(), url, Options{})
 		if err == nil {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	pgenv "example.com/mailqueued/internal/testenv/postgres"
 )
 
 // A proxy stands between one Store and the server, and fails as a network can.
@@ -30,7 +32,7 @@ const (
 func newProxy(t *testing.T, url string) *proxy {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	p := &proxy{url: strings.Replace(url, server.Addr, listener.Addr().String(), 1)}
+	p := &proxy{url: strings.Replace(url, pgenv.SharedAddr(), listener.Addr().String(), 1)}
 	var running sync.WaitGroup
 	running.Go(func() {
 		for {
@@ -51,7 +53,7 @@ func newProxy(t *testing.T, url string) *proxy {
 
 func (p *proxy) serve(client net.Conn) {
 	defer client.Close()
-	backend, err := net.Dial("tcp", server.Addr)
+	backend, err := net.Dial("tcp", pgenv.SharedAddr())
 	if err != nil {
 		return
 	}

@@ -118,6 +118,7 @@ func (s *Store) serve(life context.Context, se *session) {
 	work.Go(func() { s.view.runReminders(ctx) })
 	work.Go(func() { s.repeat(ctx, "reading the counters", s.pollNow, s.poll) })
 	work.Go(func() { s.repeat(ctx, "housekeeping", nil, s.tidy) })
+	work.Go(func() { s.repeat(ctx, "vacuuming", nil, func(context.Context) error { return s.vacuum(ctx) }) }) // without a time limit
 	work.Go(func() { s.repeat(ctx, "cleaning up after an error", nil, s.tieLooseEnds) })
 	work.Go(func() {
 		if pause(ctx, time.Until(se.patientUntil)) {
@@ -211,7 +212,7 @@ func (s *Store) repeat(ctx context.Context, what string, wake <-chan struct{}, c
 		err := chore(bounded)
 		cancel()
 		if err != nil && ctx.Err() == nil {
-			s.log.Warn(what+" failed, and will be tried again", "error", databaseError{err})
+			s.log.Warn("background work failed, and will be tried again", "work", what, "error", databaseError{err})
 		}
 		rest = min(max(s.beat(), 20*time.Since(began)), 4*s.beat())
 	}

@@ -3,12 +3,9 @@ package postgres
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -20,35 +17,9 @@ import (
 	"example.com/mailqueued/mailqueue"
 )
 
-// The tests share one server and one database, and have a schema each.
-var (
-	server   *pgenv.Server
-	database = sync.OnceValues(func() (url string, err error) {
-		if server, err = pgenv.Start(pgenv.Volatile, "max_connections=400"); err != nil {
-			return "", err
-		}
-		return server.NewDatabase()
-	})
-)
+func TestMain(m *testing.M) { pgenv.Main(m) }
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	if server != nil {
-		if err := server.Close(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			code = 1
-		}
-	}
-	os.Exit(code)
-}
-
-// newSpool returns the URL of a spool that does not exist yet.
-func newSpool(tb testing.TB) string {
-	tb.Helper()
-	url, err := database()
-	pgenv.Check(tb, err)
-	return url + "&schema=test_" + strings.ToLower(rand.Text())
-}
+var newSpool = pgenv.NewSpool
 
 const (
 	quickTakeover = "&takeover=1s"

@@ -55,6 +55,7 @@ type Store struct {
 	outbox   outbox
 	loose    looseEnds
 	rotation rotation
+	churn    atomic.Int64 // mails changed or removed since the last vacuum
 
 	polling sync.Mutex    // one poll at a time
 	pollNow chan struct{} // asks for an early one

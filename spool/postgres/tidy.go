@@ -54,6 +54,21 @@ func (s *Store) fold(ctx context.Context) error {
 	return err
 }
 
+// leastChurn is about as many small mails as fill a quarter of the server's default buffers.
+const leastChurn = 4000
+
+// vacuum frees the rows of mail that has gone while their pages are still in the
+// server's buffers. Left to autovacuum, a busy minute's pages are written out
+// and read back. It reads whole indexes, so it waits longer when they are large.
+func (s *Store) vacuum(ctx context.Context) error {
+	if s.churn.Load() < max(leastChurn, s.view.size()/50) {
+		return nil
+	}
+	s.churn.Store(0)
+	_, err := s.quick.Exec(ctx, `VACUUM (SKIP_LOCKED) mail, chunk`)
+	return err
+}
+
 // tidy does the housekeeping, which any daemon may.
 func (s *Store) tidy(ctx context.Context) error {
 	if err := s.fold(ctx); err != nil {

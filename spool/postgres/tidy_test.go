@@ -1,6 +1,8 @@
 package postgres
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -54,19 +56,28 @@ func TestHistoryKeepsTheNewestEventsWithinItsBytes(t *testing.T) {
 	}
 }
 
-func TestTallyStaysSmallWithoutAutovacuum(t *testing.T) {
+func TestTablesStopGrowingWithoutAutovacuum(t *testing.T) {
 	t.Parallel()
 	own := pgenv.New(t, "autovacuum=off") // where no other test's transaction holds vacuum back
 	url, err := own.NewDatabase()
 	must(t, err)
 	n := open(t, url)
-	var sizes [5]int
-	for i := range sizes {
-		n.exec(`INSERT INTO tally (queue) SELECT 'q' FROM generate_series(1, 10000)`)
-		must(t, n.tidy(t.Context()))
-		must(t, n.reads.QueryRow(t.Context(), `SELECT pg_relation_size('tally')`).Scan(&sizes[i]))
-	}
-	if sizes[4] > 3*sizes[0] {
-		t.Errorf("the tally grows: %v", sizes)
+	n.stopPolling() // as its snapshot would
+	const rounds, each = 4, 1300
+	first := map[string]int{}
+	for round := range rounds {
+		n.churn.Store(leastChurn - each)
+		n.putMany(each, func(i int, e *mailqueue.Envelope) { e.Group = fmt.Sprint(i) })
+		mails, err := n.Scan(t.Context(), testQueue, 0, each)
+		must(t, errors.Join(err, n.removeAll(mails...), n.tidy(t.Context()), n.vacuum(t.Context())))
+		for _, table := range []string{"mail", "chunk", "tally"} {
+			var size int
+			must(t, n.reads.QueryRow(t.Context(), `SELECT pg_relation_size($1::text)`, table).Scan(&size))
+			if round == 0 {
+				first[table] = size
+			} else if size > (rounds-1)*first[table]+first[table]/2 {
+				t.Errorf("%s has grown from %d to %d bytes", table, first[table], size)
+			}
+		}
 	}
 }

@@ -153,6 +153,11 @@ func (t *transaction) commit(ctx context.Context) error {
 	if len(r.Lanes) > 0 {
 		t.committed(r)
 	}
+	for _, m := range t.moves {
+		if m.from != nil {
+			t.churn.Add(1)
+		}
+	}
 	return nil
 }
 

@@ -259,6 +259,15 @@ func (v *view) hasQueue(queue string) bool {
 	return ok
 }
 
+func (v *view) size() (mails int64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, counts := range v.queues {
+		mails += counts.Size()
+	}
+	return mails
+}
+
 func (v *view) groupSize(name scoped) int64 {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 )
@@ -20,15 +21,29 @@ type installation struct {
 	account *syscall.Credential // nil for the present user
 }
 
+// findPrograms returns the first folder that has all the programs: on the PATH,
+// which is how to choose a version, or else Debian's newest.
+func findPrograms() (string, error) {
+	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin") // the pattern is well formed
+	slices.Reverse(debian)
+	for _, dir := range append(filepath.SplitList(os.Getenv("PATH")), debian...) {
+		lacks := func(program string) bool {
+			_, err := exec.LookPath(filepath.Join(dir, program))
+			return err != nil
+		}
+		if !slices.ContainsFunc([]string{"initdb", "postgres", "pg_basebackup"}, lacks) {
+			return dir, nil
+		}
+	}
+	return "", ErrMissing
+}
+
 func findInstallation() (installation, error) {
-	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // the pattern is well formed
-	if path, err := exec.LookPath("initdb"); err == nil { // which is how to choose a version
-		found = []string{path}
+	bin, err := findPrograms()
+	if err != nil {
+		return installation{}, err
 	}
-	if len(found) == 0 {
-		return installation{}, ErrMissing
-	}
-	installed := installation{bin: filepath.Dir(found[len(found)-1])}
+	installed := installation{bin: bin}
 	if os.Geteuid() != 0 {
 		return installed, nil
 	}

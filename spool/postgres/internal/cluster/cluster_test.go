@@ -20,6 +20,8 @@ import (
 
 const quickTakeover = "&takeover=2s"
 
+func TestMain(m *testing.M) { postgres.Main(m) }
+
 func must(tb testing.TB, err error) {
 	tb.Helper()
 	if err != nil {
@@ -27,6 +29,7 @@ func must(tb testing.TB, err error) {
 	}
 }
 
+// newDatabase is for tests that crash their server.
 func newDatabase(t *testing.T) (*postgres.Server, string) {
 	server := postgres.New(t)
 	url, err := server.NewDatabase()

@@ -15,7 +15,7 @@ import (
 
 func TestThreeDaemonsDeliverEachMailOnce(t *testing.T) {
 	t.Parallel()
-	_, url := newDatabase(t)
+	url := postgres.NewSpool(t)
 	c := newCluster(t, url, 3)
 	stop := c.load(c.daemons...)
 	c.awaitMore(1000)
@@ -38,7 +38,7 @@ func TestThreeDaemonsDeliverEachMailOnce(t *testing.T) {
 
 func TestKilledDaemonLosesNothing(t *testing.T) {
 	t.Parallel()
-	_, url := newDatabase(t)
+	url := postgres.NewSpool(t)
 	c := newCluster(t, url+quickTakeover, 3)
 	stop := c.load(c.daemons...)
 	c.awaitMore(100)
@@ -51,7 +51,7 @@ func TestKilledDaemonLosesNothing(t *testing.T) {
 
 func TestFrozenDaemonLosesNothingAndCannotSettle(t *testing.T) {
 	t.Parallel()
-	_, url := newDatabase(t)
+	url := postgres.NewSpool(t)
 	c := newCluster(t, url+quickTakeover, 3)
 	frozen := c.daemons[0]
 	stop := c.load(c.daemons[1:]...)
@@ -142,7 +142,7 @@ func TestNothingIsAcknowledgedWithoutTheSynchronousStandby(t *testing.T) {
 
 func TestWrongPasswordStopsTheDaemonWithOneLine(t *testing.T) {
 	t.Parallel()
-	_, url := newDatabase(t)
+	url := postgres.NewSpool(t)
 	d, err := daemon.Launch(daemon.Options{Args: []string{"--store", strings.Replace(url, postgres.Password, "hunter2", 1)}})
 	if err == nil {
 		must(t, d.Close())

@@ -15,6 +15,7 @@ import (
 
 	"example.com/mailqueued/internal/testenv"
 	"example.com/mailqueued/internal/testenv/daemon"
+	"example.com/mailqueued/internal/testenv/postgres"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -71,7 +72,7 @@ func fillSpool(t *testing.T, d *daemon.Daemon) (entries int) {
 
 func TestExportAndImportMoveASpoolThereAndBack(t *testing.T) {
 	t.Parallel()
-	_, url := newDatabase(t)
+	url := postgres.NewSpool(t)
 	from := daemon.Start(t, daemon.Options{})
 	entries := fillSpool(t, from)
 	want := contents(t, from)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -74,7 +75,7 @@ func processorTime(pid int, withChildren bool) (total time.Duration, err error) 
 		if err != nil {
 			continue // the process has ended
 		}
-		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 		if counts := path == "/proc/"+id+"/stat" || withChildren && fields[fieldParent] == id; !counts {
 			continue
 		}
