@@ -8,10 +8,9 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 
-	"example.com/mailqueued/internal/statedir"
+	"example.com/mailqueued/internal/datadir"
 	"example.com/mailqueued/internal/wire"
 )
 
@@ -43,8 +42,8 @@ func findToken(config Config, base *url.URL) (token, source string, err error) {
 		return "", "", wire.Errorf(ErrUnauthorized, "no token for %s: set MAILQUEUE_TOKEN to the content of the file \"token\" in that daemon's data folder", base)
 	}
 	var paths []string
-	for _, dir := range statedir.Candidates() {
-		paths = append(paths, filepath.Join(dir, statedir.TokenFile))
+	for _, dir := range datadir.Candidates() {
+		paths = append(paths, datadir.TokenFile(dir))
 	}
 	return readToken(paths)
 }
@@ -54,7 +53,7 @@ func readToken(paths []string) (token, source string, err error) {
 	problem := fmt.Sprintf("found no token in %s: start mailqueued", strings.Join(paths, " or "))
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
-		switch token := strings.TrimSpace(string(content)); {
+		switch token := strings.TrimSpace(strings.TrimPrefix(string(content), "\uFEFF")); {
 		case err == nil && token != "":
 			return token, path, nil
 		case err == nil:

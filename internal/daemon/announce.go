@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"example.com/mailqueued/internal/config"
@@ -52,7 +53,7 @@ func (d *Daemon) hintAtFirstMail() {
 	if ranByGo() {
 		send = "go run ./cmd/" + send
 	}
-	if dir, _ := datadir.Default(); c.HTTP != config.Default("http") || d.httpPort.tls != nil || c.Data != dir && c.Data != datadir.System {
+	if c.HTTP != config.Default("http") || d.httpPort.tls != nil || !slices.Contains(datadir.Candidates(), c.Data) {
 		send = fmt.Sprintf("MAILQUEUE_URL=%s://%s MAILQUEUE_TOKEN=$(cat %s) %s",
 			d.httpPort.scheme(), reachable(addrOf(d.httpPort)), shellWord(datadir.TokenFile(c.Data)), send)
 	}

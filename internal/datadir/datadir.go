@@ -25,17 +25,29 @@ const (
 
 // Default returns the folder that systemd names, or else one in the user's state folder.
 func Default() (string, error) {
-	if dirs := os.Getenv("STATE_DIRECTORY"); dirs != "" {
-		return filepath.SplitList(dirs)[0], nil
+	if dirs := own(); len(dirs) > 0 {
+		return dirs[0], nil
 	}
+	return "", errors.New("none of STATE_DIRECTORY, XDG_STATE_HOME and HOME is set")
+}
+
+// Candidates returns the folders in which a client looks for a daemon's token, in order.
+func Candidates() []string { return append(own(), System) }
+
+func own() []string {
+	var dirs []string
+	// systemd joins the folders with colons if a unit has several.
+	if dir, _, _ := strings.Cut(os.Getenv("STATE_DIRECTORY"), ":"); dir != "" {
+		dirs = append(dirs, dir)
+	}
+	// The XDG Base Directory Specification says to ignore a relative path.
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
-		return filepath.Join(state, "mailqueued"), nil
+		return append(dirs, filepath.Join(state, "mailqueued"))
 	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", err
+	if home, err := os.UserHomeDir(); err == nil {
+		return append(dirs, filepath.Join(home, ".local", "state", "mailqueued"))
 	}
-	return filepath.Join(home, ".local", "state", "mailqueued"), nil
+	return dirs
 }
 
 // Spool returns the folder of the Badger store within the data folder dir.

@@ -51,6 +51,20 @@ func TestDefault(t *testing.T) {
 	}
 }
 
+func TestCandidatesEndWithThePackagedService(t *testing.T) {
+	t.Setenv("STATE_DIRECTORY", "/var/lib/a")
+	t.Setenv("XDG_STATE_HOME", "/state")
+	if got := strings.Join(Candidates(), " "); got != "/var/lib/a /state/mailqueued "+System {
+		t.Errorf("got %s", got)
+	}
+	for _, name := range []string{"STATE_DIRECTORY", "XDG_STATE_HOME", "HOME"} {
+		t.Setenv(name, "")
+	}
+	if dir, err := Default(); err == nil || len(Candidates()) != 1 {
+		t.Errorf("with no variable set, the default is %q and the candidates are %q", dir, Candidates())
+	}
+}
+
 func TestOneDaemonAtATime(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "data")
 	first := lock(t, path)
