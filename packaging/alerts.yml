@@ -14,7 +14,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot accept mail; /healthz says why"
+          summary: "{{ $labels.instance }} cannot accept mail; /v1/status says why"
 
       - alert: MailqueuedDiskLow
         expr: mailqueue_disk_free_bytes / mailqueue_disk_size_bytes < 0.15 or mailqueue_disk_free_inodes < 10000

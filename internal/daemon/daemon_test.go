@@ -3,14 +3,11 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/smtp"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -55,16 +52,14 @@ func send(t *testing.T, d *Daemon) {
 	check(t, smtp.SendMail(d.SMTPAddr(), nil, "ann@example.org", []string{"bob@example.net"}, []byte("Subject: Hello\r\n\r\n")))
 }
 
-func checkHealth(t *testing.T, d *Daemon, want string) {
+func checkHealth(t *testing.T, d *Daemon, want int) {
 	t.Helper()
 	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := web.Get(d.URL() + "/healthz")
 	check(t, err)
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	check(t, err)
-	if got := fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(string(body))); got != want {
-		t.Errorf("/healthz says %q, want %q", got, want)
+	if response.StatusCode != want {
+		t.Errorf("/healthz gives %d, want %d", response.StatusCode, want)
 	}
 }
 
@@ -85,16 +80,16 @@ func TestHealthAndFailureFollowTheStore(t *testing.T) {
 	store := &ailingStore{Store: inner, failed: make(chan struct{})}
 	store.set(nil)
 	d := start(t, settings(t, t.TempDir()), store)
-	checkHealth(t, d, "200 ok")
-	store.set(fmt.Errorf("/secret/path: %w", mailqueue.ErrNoSpace))
-	checkHealth(t, d, "503 the store is out of disk space")
+	checkHealth(t, d, http.StatusOK)
+	store.set(mailqueue.ErrNoSpace)
+	checkHealth(t, d, http.StatusServiceUnavailable)
 	store.set(nil)
-	checkHealth(t, d, "200 ok")
+	checkHealth(t, d, http.StatusOK)
 
-	cause := errors.New("sync /secret/path: input/output error")
+	cause := errors.New("sync: input/output error")
 	store.set(cause)
 	close(store.failed)
-	checkHealth(t, d, "503 the store is not working")
+	checkHealth(t, d, http.StatusServiceUnavailable)
 	if err := <-d.Failed(); !errors.Is(err, cause) {
 		t.Errorf("the daemon failed with %v", err)
 	}
@@ -103,9 +98,9 @@ func TestHealthAndFailureFollowTheStore(t *testing.T) {
 func TestHealthFailsUntilAFullQueueDrains(t *testing.T) {
 	data, inbox := t.TempDir(), t.TempDir()
 	d := start(t, settings(t, data, "MAILQUEUED_LIMITS_MAX_MAILS=1"), nil)
-	checkHealth(t, d, "200 ok")
+	checkHealth(t, d, http.StatusOK)
 	send(t, d)
-	checkHealth(t, d, "503 the queue is full")
+	checkHealth(t, d, http.StatusServiceUnavailable)
 
 	check(t, d.Reload(settings(t, data, "MAILQUEUED_LIMITS_MAX_MAILS=1", "MAILQUEUED_RELAY=maildir:"+inbox)))
 	testenv.Eventually(t, "the queue to drain", func() bool { return d.health() == nil })

@@ -2,24 +2,14 @@ package daemon
 
 import (
 	"errors"
-	"fmt"
-	"net/http"
 
 	"example.com/mailqueued/mailqueue"
 )
 
-// health returns nil if the daemon can accept mail, and else why not. Anybody
-// may ask, so the reason names no path, host or queue; the log has those.
+// health returns nil if the daemon can accept mail, and else why not.
 func (d *Daemon) health() error {
-	select {
-	case <-d.stopping:
-		return errors.New("the daemon is stopping")
-	default:
-	}
-	if err := d.broker.Health(); errors.Is(err, mailqueue.ErrNoSpace) {
-		return mailqueue.ErrNoSpace
-	} else if err != nil {
-		return errors.New("the store is not working")
+	if err := d.broker.Health(); err != nil {
+		return err
 	}
 	// One full queue among several is a policy at work, and no reason to send clients elsewhere.
 	var full error
@@ -30,15 +20,6 @@ func (d *Daemon) health() error {
 		full = mailqueue.ErrFull
 	}
 	return full
-}
-
-func (d *Daemon) serveHealth(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set("Cache-Control", "no-store")
-	if err := d.health(); err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	fmt.Fprintln(w, "ok")
 }
 
 // watchParts exports the state of the assembled parts as metrics.

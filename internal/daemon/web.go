@@ -11,13 +11,20 @@ import (
 	"example.com/mailqueued/internal/config"
 	"example.com/mailqueued/internal/httpapi"
 	"example.com/mailqueued/spool"
+	"example.com/mailqueued/spool/postgres"
 )
 
 // buildWeb puts the API, the dashboard and the monitoring routes on one port.
 func (d *Daemon) buildWeb(c *config.Config) (err error) {
-	api := httpapi.Config{Token: d.token, Version: d.version, Hostname: c.Hostname, Logger: d.logger}
-	if store, ok := d.store.(*spool.Store); ok {
+	api := httpapi.Config{Token: d.token, Version: d.version, Hostname: c.Hostname, Logger: d.logger, Health: d.health}
+	switch store := d.store.(type) {
+	case *spool.Store:
 		api.Backup = store.Backup
+		api.Check = func(ctx context.Context, repair bool, problem func(string)) (httpapi.CheckTotals, error) {
+			totals, err := store.Check(ctx, repair, problem)
+			return httpapi.CheckTotals(totals), err
+		}
+	case *postgres.Store: // pg_dump is its backup
 		api.Check = func(ctx context.Context, repair bool, problem func(string)) (httpapi.CheckTotals, error) {
 			totals, err := store.Check(ctx, repair, problem)
 			return httpapi.CheckTotals(totals), err
@@ -28,11 +35,10 @@ func (d *Daemon) buildWeb(c *config.Config) (err error) {
 		return err
 	}
 	mux := http.NewServeMux()
-	for _, pattern := range []string{"/v1/", "/mailQueues", "/mailQueues/", "/tasks", "/tasks/", "/debug/"} {
+	for _, pattern := range []string{"/v1/", "/mailQueues", "/mailQueues/", "/tasks", "/tasks/", "/healthz", "/debug/"} {
 		mux.Handle(pattern, d.api)
 	}
 	mux.Handle("/", d.api)
-	mux.HandleFunc("GET /healthz", d.serveHealth)
 	metrics := d.metrics.Handler(d.logger)
 	if !c.API.PublicMetrics {
 		metrics = d.api.Authenticate(metrics)
