@@ -70,7 +70,7 @@ func (s *Store) openBadger() (err error) {
 		s.fail(err)
 	}
 	s.logs.newestWAL.Store(int64(s.logs.wal.number))
-	s.room.loadBallast(2 * flushRoom)
+	s.room.loadBallast()
 	return nil
 }
 
@@ -189,8 +189,7 @@ func (s *Store) closeBadger() error {
 		return err
 	}
 	err := s.db.Close()
-	s.room.look(0)
-	s.room.loadBallast(0) // with the blocks that the logs have given back
+	s.room.keepBallast() // with the blocks that the logs have given back
 	return errors.Join(err, s.discards.Close(), s.folder.Close())
 }
 

@@ -38,7 +38,7 @@ func (s *Store) watchDisk(ctx context.Context) {
 			<-s.writer
 		default:
 		}
-		s.room.loadBallast(2 * flushRoom)
+		s.room.loadBallast()
 	}
 }
 

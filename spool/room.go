@@ -50,7 +50,7 @@ type room struct {
 	measuredAt  time.Time
 	promised    int64 // to files that are about to be written; forgotten twice a second
 	promisedAt  time.Time
-	ballast     bool
+	ballast     int64 // its size
 	tree        treeSize
 }
 
@@ -61,7 +61,7 @@ type treeSize struct {
 }
 
 func newRoom(folder *disk.Folder, options Options) (*room, error) {
-	r := &room{folder: folder, logger: options.Logger, maxFiles: options.MaxOpenFiles, ballast: folder.Has(ballastFile)}
+	r := &room{folder: folder, logger: options.Logger, maxFiles: options.MaxOpenFiles, ballast: folder.Size(ballastFile)}
 	r.measure = func() (disk.Space, int, error) {
 		space, err := folder.Space()
 		descriptors := disk.SpareDescriptors()
@@ -164,7 +164,7 @@ func (r *room) make(bytes int64, files int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.remeasure()
-	if r.ballast && (r.space.Free < bytes || r.space.Inodes < int64(files)) {
+	if r.ballast > 0 && (r.space.Free < bytes || r.space.Inodes < int64(files)) {
 		r.dropBallast()
 	}
 	if !r.fits(bytes, files) {
@@ -189,29 +189,44 @@ func (r *room) allocate(name string, size, spare int64) bool {
 // dropBallast waits a little, because a program that is still filling the disk
 // takes the freed space at once, and would do so under Badger's hands.
 func (r *room) dropBallast() {
-	r.ballast = false
-	err := os.Remove(r.folder.Path(ballastFile))
-	r.logger.Warn("the disk is full; the spool gives up its ballast to go on delivering", "error", errors.Join(err, r.folder.Sync()))
+	r.ballast = 0
+	r.logger.Warn("the disk is full; the spool gives up its ballast to go on delivering")
+	if err := errors.Join(os.Remove(r.folder.Path(ballastFile)), r.folder.Sync()); err != nil {
+		r.logger.Error("cannot remove the ballast", "error", err)
+	}
 	time.Sleep(100 * time.Millisecond)
 	r.remeasure()
 }
 
-// loadBallast sets disk space aside for the day on which another program fills
-// the disk, if that leaves spare bytes free.
-func (r *room) loadBallast(spare int64) {
+// loadBallast sets disk space aside for the day on which another program fills the disk.
+func (r *room) loadBallast() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ballast || !r.fits(r.ballastSize+r.promised+spare, writeFiles) {
-		return
+	if r.ballast < r.ballastSize && r.fits(r.ballastSize-r.ballast+r.promised+2*flushRoom, writeFiles) {
+		r.growBallast(r.ballastSize)
 	}
+}
+
+// keepBallast takes what it can get, so that the next start has room.
+func (r *room) keepBallast() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.remeasure()
+	if size := min(r.ballastSize, r.ballast+r.space.Free-mib); size > r.ballast {
+		r.growBallast(size)
+	}
+}
+
+func (r *room) growBallast(size int64) {
 	path := r.folder.Path(ballastFile)
-	if os.WriteFile(path, nil, 0o600) != nil {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
 		return
 	}
-	// An empty one stays where blocks cannot be allocated, which ends the attempts.
-	err := r.folder.Allocate(ballastFile, r.ballastSize)
-	if r.ballast = err == nil || errors.Is(err, errors.ErrUnsupported); !r.ballast {
-		_ = os.Remove(path) // the next attempt truncates it, at worst
+	defer file.Close()
+	// Where blocks cannot be allocated, a file without any ends the attempts.
+	if err := r.folder.Allocate(ballastFile, size); (err == nil || errors.Is(err, errors.ErrUnsupported)) && file.Truncate(size) == nil {
+		r.ballast = size
 	}
 	r.remeasure()
 }
