@@ -16,6 +16,7 @@ import (
 
 	"example.com/mailqueued/internal/bounce"
 	"example.com/mailqueued/internal/config"
+	"example.com/mailqueued/internal/dashboard"
 	"example.com/mailqueued/internal/datadir"
 	"example.com/mailqueued/internal/delivery"
 	"example.com/mailqueued/internal/httpapi"
@@ -47,6 +48,7 @@ type Daemon struct {
 	store     mailqueue.Store
 	broker    *mailqueue.Broker
 	metrics   *metrics.Metrics
+	rates     dashboard.Rates
 	ingress   *smtpd.Server
 	deliverer *delivery.Deliverer
 	api       *httpapi.Server
@@ -115,6 +117,7 @@ func (d *Daemon) openBroker(ctx context.Context, c *config.Config) error {
 	settings.OnEvent = func(e mailqueue.Event) {
 		logs.Event(d.logger.Handler(), &e)
 		d.metrics.Event(&e)
+		d.rates.Event(&e)
 	}
 	settings.Bouncer = func(ctx context.Context, e *mailqueue.Envelope, body io.Reader, reason string) (*mailqueue.Submission, error) {
 		return bounce.Reporter{Hostname: d.config.Load().Hostname, Queue: delivery.Queue}.Bounce(ctx, e, body, reason)

@@ -9,6 +9,7 @@ import (
 	"net/http/pprof"
 
 	"example.com/mailqueued/internal/config"
+	"example.com/mailqueued/internal/dashboard"
 	"example.com/mailqueued/internal/httpapi"
 	"example.com/mailqueued/spool"
 	"example.com/mailqueued/spool/postgres"
@@ -50,6 +51,7 @@ func (d *Daemon) buildWeb(c *config.Config) (err error) {
 			mux.Handle("GET /debug/pprof/"+name, d.api.Authenticate(profile))
 		}
 	}
+	dashboard.Mount(mux, &d.rates, d.api.Authenticate)
 	d.web = httpapi.NewHTTPServer(mux, d.logger)
 	return nil
 }
