@@ -55,6 +55,8 @@ func (s *Store) newPool(size int32, durable bool) (*pgxpool.Pool, error) {
 	config.ConnConfig, config.MaxConns = s.config.Copy(), size
 	config.MaxConnLifetimeJitter = config.MaxConnLifetime / 2
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		ctx, cancel := context.WithTimeout(ctx, s.patience()) // the pool sets no limit, and has few places
+		defer cancel()
 		if err := s.configure(ctx, conn); err != nil {
 			return err
 		}

@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { pgenv.Main(m) }
 var newSpool = pgenv.NewSpool
 
 const (
-	quickTakeover = "&takeover=1s"
+	quickTakeover = "&takeover=2s"
 	testQueue     = "q"
 )
 
