@@ -37,7 +37,7 @@ public final class MailqueuedQueueFactory implements MailQueueFactory<Manageable
 
     @Override
     public ManageableMailQueue createQueue(MailQueueName name, PrefetchCount ignored) {
-        return queues.computeIfAbsent(name, absent -> new Queue(name, link, decorators, metrics, gauges));
+        return queues.computeIfAbsent(name, absent -> new DaemonQueue(name, link, decorators, metrics, gauges));
     }
 
     @Override

@@ -76,7 +76,6 @@ final class Subscription {
                 throw new IOException("its reply is not a consumer stream");
             }
             link.outage.end();
-            backoff.reset();
             consume(stream, consumer);
         } catch (IOException e) {
             link.outage.report(link.api.explain(e));
@@ -115,6 +114,7 @@ final class Subscription {
                 }
                 default -> { } // a heartbeat, or a frame of a newer daemon
             }
+            backoff.reset(); // Not sooner: a daemon in trouble may end each stream that it opens.
         }
     }
 

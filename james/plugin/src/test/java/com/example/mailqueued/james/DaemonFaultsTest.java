@@ -67,6 +67,7 @@ class DaemonFaultsTest {
         assertThatThrownBy(() -> impatient.enqueue("refused")).isInstanceOf(MailQueueException.class)
             .hasMessageContainingAll("gave up after 500ms", "cannot reach mailqueued at http://127.0.0.1:" + daemon.port());
         assertThatThrownBy(impatient.queue::getSize).isInstanceOf(MailQueueException.class);
+        assertThat(impatient.gauges.get("mailQueueSize:" + queueName).get()).isEqualTo(-1L);
         assertThat(Mono.from(new DaemonHealthCheck(node.settings).check()).block().isUnHealthy()).isTrue();
 
         daemon.start();

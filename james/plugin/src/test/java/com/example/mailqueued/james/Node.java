@@ -15,6 +15,8 @@ import java.util.concurrent.TimeUnit;
 
 import jakarta.mail.MessagingException;
 
+import org.apache.james.metrics.api.Gauge;
+import org.apache.james.metrics.api.GaugeRegistry;
 import org.apache.james.metrics.api.NoopGaugeRegistry;
 import org.apache.james.metrics.tests.RecordingMetricFactory;
 import org.apache.james.queue.api.MailQueue.MailQueueItem;
@@ -34,6 +36,7 @@ final class Node implements AutoCloseable {
     final MailqueuedSettings settings;
     final MailqueuedQueueFactory factory;
     final ManageableMailQueue queue;
+    final Map<String, Gauge<?>> gauges = new HashMap<>();
     final BlockingQueue<MailQueueItem> received = new LinkedBlockingQueue<>();
 
     /** Takes further settings in the form key=value. */
@@ -44,7 +47,13 @@ final class Node implements AutoCloseable {
         }
         settings = new MailqueuedSettings(values, Path.of(""));
         factory = new MailqueuedQueueFactory(settings, new RawMailQueueItemDecoratorFactory(),
-            new RecordingMetricFactory(), new NoopGaugeRegistry());
+            new RecordingMetricFactory(), new NoopGaugeRegistry() {
+                @Override
+                public <T> GaugeRegistry register(String name, Gauge<T> gauge) {
+                    gauges.put(name, gauge);
+                    return this;
+                }
+            });
         queue = factory.createQueue(MailQueueName.of(queueName));
     }
 

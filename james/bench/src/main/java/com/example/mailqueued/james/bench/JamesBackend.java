@@ -16,6 +16,7 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
@@ -43,12 +44,26 @@ import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 
 /** Drives James's MailQueue interface as James's SMTP server and spooler do. */
-record JamesBackend(String describe, MailQueue queue, OptionalLong pid, AutoCloseable resources) implements Backend {
-    private static final String QUEUE = "outgoing";
+final class JamesBackend implements Backend {
     private static final int LOADERS = 200;
     /** Its return type is from javax in James 3.8 and from jakarta in 3.9, so no compiled call fits both. */
     private static final Method GET_MESSAGE =
         Stream.of(Mail.class.getMethods()).filter(method -> method.getName().equals("getMessage")).findFirst().orElseThrow();
+
+    private final String description;
+    private final Function<String, MailQueue> queues;
+    private final OptionalLong pid;
+    private final AutoCloseable resources;
+    private int queueCount;
+    private volatile MailQueue queue;
+
+    private JamesBackend(String description, Function<String, MailQueue> queues, OptionalLong pid, AutoCloseable resources) {
+        this.description = description;
+        this.queues = queues;
+        this.pid = pid;
+        this.resources = resources;
+        nextQueue();
+    }
 
     static Backend mailqueued(Path folder) throws IOException {
         Daemon daemon = new Daemon().start();
@@ -56,7 +71,7 @@ record JamesBackend(String describe, MailQueue queue, OptionalLong pid, AutoClos
             new RawMailQueueItemDecoratorFactory(), new NoMetrics(), new NoopGaugeRegistry());
         return new JamesBackend("the daemon with its defaults, through James's MailQueue over TCP."
             + " Syncs envelope and body before an enqueue returns, and each ack before done returns.",
-            factory.createQueue(MailQueueName.of(QUEUE)), OptionalLong.of(daemon.process().pid()), () -> {
+            name -> factory.createQueue(MailQueueName.of(name)), OptionalLong.of(daemon.process().pid()), () -> {
                 factory.close();
                 daemon.close();
             });
@@ -70,7 +85,22 @@ record JamesBackend(String describe, MailQueue queue, OptionalLong pid, AutoClos
         String syncs = blobs
             ? "as James ships it. Syncs its journal (envelopes, acks), but never the files that hold the bodies."
             : "with bodies in the journal, which James has no setting for. Syncs envelopes, bodies and acks.";
-        return new JamesBackend(versions + syncs, stock.queue(QUEUE), OptionalLong.empty(), stock::stop);
+        return new JamesBackend(versions + syncs, stock::queue, OptionalLong.empty(), stock::stop);
+    }
+
+    /** A cancelled subscriber of James's ActiveMQ backend may yet take a mail, so no queue gets a second one. */
+    private void nextQueue() {
+        queue = queues.apply("outgoing" + queueCount++);
+    }
+
+    @Override
+    public String describe() {
+        return description;
+    }
+
+    @Override
+    public OptionalLong pid() {
+        return pid;
     }
 
     @Override
@@ -107,6 +137,7 @@ record JamesBackend(String describe, MailQueue queue, OptionalLong pid, AutoClos
             subscription.dispose();
             dequeuing.dispose();
             pool.close();
+            nextQueue();
         };
     }
 

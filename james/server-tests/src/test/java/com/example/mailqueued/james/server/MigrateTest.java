@@ -131,8 +131,10 @@ class MigrateTest {
     private Child migrate() throws IOException {
         Distribution distribution = new Distribution();
         Files.deleteIfExists(folder.resolve("output"));
-        return new Child(James.isolated(List.of(Machine.java(), "-XX:TieredStopAtLevel=1", "-cp", distribution.classPath(distribution.dropIn()),
-            "com.example.mailqueued.james.Migrate", james.toString())), folder.resolve("output"));
+        ProcessBuilder command = James.isolated(List.of(Machine.java(), "-XX:TieredStopAtLevel=1",
+            "-cp", distribution.classPath(distribution.dropIn()), "com.example.mailqueued.james.Migrate", james.toString()));
+        command.environment().put("MAILQUEUE_TIMEOUT", "5m"); // so that a blocked run stays blocked
+        return new Child(command, folder.resolve("output"));
     }
 
     private void assertRun(int status, String... messages) throws IOException {

@@ -25,7 +25,7 @@ import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 
 /** James's view of the daemon's queue of the same name. */
-final class Queue implements ManageableMailQueue {
+final class DaemonQueue implements ManageableMailQueue {
     /** An idempotency key has to outlast the retries of its enqueue; a longer life only fills the spool. */
     private static final Duration KEY_MARGIN = Duration.ofMinutes(2);
 
@@ -39,7 +39,7 @@ final class Queue implements ManageableMailQueue {
     private final String keyPrefix = UUID.randomUUID() + "-";
     private final AtomicLong keyCount = new AtomicLong();
 
-    Queue(MailQueueName name, Link link, MailQueueItemDecoratorFactory decorators, MetricFactory metrics, GaugeRegistry gauges) {
+    DaemonQueue(MailQueueName name, Link link, MailQueueItemDecoratorFactory decorators, MetricFactory metrics, GaugeRegistry gauges) {
         this.name = name;
         this.link = link;
         this.decorators = decorators;

@@ -25,7 +25,7 @@ import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
 /** What James relies on, and its contracts leave open. */
-class QueueTest extends OnDaemon {
+class DaemonQueueTest extends OnDaemon {
     @Test
     void onlyRequestedMailIsLeasedSoRemovedMailIsNeverEmitted() throws Exception {
         Node node = node();
