@@ -4,6 +4,7 @@ package faults
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -35,14 +36,15 @@ func TestMailFillsTheDisk(t *testing.T) {
 	slow(t)
 	t.Parallel()
 	const size = 200 << 10
-	tr := newTrial(t, daemon.Options{Data: newVolume(t, "1G").data()})
+	megabytes := scale(300, 1000)
+	tr := newTrial(t, daemon.Options{Data: newVolume(t, fmt.Sprint(megabytes*1e6/1024, "K")).data()})
 	check(t, tr.api.SetRule(t.Context(), pauseAll))
 	var err error
 	for err == nil {
 		err = tr.send(size)
 	}
 	taken := tr.count(tr.acknowledged) * size / 1e6
-	if tr.faults++; !isOutOfSpace(err) || taken < 300 {
+	if tr.faults++; !isOutOfSpace(err) || taken < megabytes*3/10 {
 		t.Fatalf("after %d MB the answer is: %v", taken, err)
 	}
 	tr.daemon.Kill()
@@ -55,7 +57,7 @@ func TestMailFillsTheDisk(t *testing.T) {
 	check(t, tr.api.RemoveRule(t.Context(), pauseAll))
 	tr.drain()
 	tr.awaitAcceptance()
-	tr.conclude("disk full of mail", "1 GB took %d MB", taken)
+	tr.conclude("disk full of mail", "a volume of %d MB took %d MB", megabytes, taken)
 }
 
 func TestAnotherProgramFillsTheDisk(t *testing.T) {

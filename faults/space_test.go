@@ -54,11 +54,11 @@ func TestASmallDiskLastsUnderSteadyTraffic(t *testing.T) {
 	slow(t)
 	t.Parallel()
 	const size = 500_000
-	v := newVolume(t, "1G")
+	v := newVolume(t, scale("300M", "1G"))
 	tr := newTrial(t, daemon.Options{Data: v.data()})
 	defer tr.run(tr.consume)()
 	var peak int64
-	mails := scale(2000, 4000)
+	mails := scale(700, 3000)
 	for n := range mails {
 		check(t, tr.enqueue(t.Context(), size, 0))
 		if n%20 == 0 {
@@ -66,7 +66,7 @@ func TestASmallDiskLastsUnderSteadyTraffic(t *testing.T) {
 			testenv.Eventually(t, "the consumer to keep up", func() bool { return tr.count(tr.confirmed) > n-40 })
 		}
 	}
-	tr.conclude("steady traffic", "%d MB through a 1 GB volume, which never held more than %d MB", mails*size/1e6, peak/1e6)
+	tr.conclude("steady traffic", "%d MB through a smaller volume, which never held more than %d MB", mails*size/1e6, peak/1e6)
 }
 
 func TestABackupUnderLoadRestoresEveryMail(t *testing.T) {

@@ -147,8 +147,11 @@ func (r *room) treeSize() treeSize {
 	return r.tree
 }
 
+// usable counts the blocks that are kept for root, which new mail never gets.
+func (r *room) usable() int64 { return r.space.Free + r.space.Privileged }
+
 func (r *room) fits(bytes int64, files int) bool {
-	return r.space.Free >= bytes && r.space.Inodes >= int64(files) && r.descriptors >= files
+	return r.usable() >= bytes && r.space.Inodes >= int64(files) && r.descriptors >= files
 }
 
 // has reports whether there is that much room beside the ballast and what is promised.
@@ -164,12 +167,12 @@ func (r *room) make(bytes int64, files int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.remeasure()
-	if r.ballast > 0 && (r.space.Free < bytes || r.space.Inodes < int64(files)) {
+	if r.ballast > 0 && (r.usable() < bytes || r.space.Inodes < int64(files)) {
 		r.dropBallast()
 	}
 	if !r.fits(bytes, files) {
 		return fmt.Errorf("%w: it needs %d MiB and %d files, and %d MiB, %d inodes and %d file descriptors are left",
-			mailqueue.ErrNoSpace, bytes/mib, files, r.space.Free/mib, r.space.Inodes, r.descriptors)
+			mailqueue.ErrNoSpace, bytes/mib, files, r.usable()/mib, r.space.Inodes, r.descriptors)
 	}
 	return nil
 }
@@ -212,7 +215,7 @@ func (r *room) keepBallast() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.remeasure()
-	if size := min(r.ballastSize, r.ballast+r.space.Free-mib); size > r.ballast {
+	if size := min(r.ballastSize, r.ballast+r.usable()-mib); size > r.ballast {
 		r.growBallast(size)
 	}
 }

@@ -97,6 +97,8 @@ func (f *Folder) Allocate(name string, size int64) error {
 type Space struct {
 	Total, Free int64 // bytes
 	Inodes      int64
+	// Privileged is what this process may take beyond Free, from the blocks that are kept for root.
+	Privileged int64
 }
 
 // Space measures the folder's volume.
@@ -111,6 +113,7 @@ func (f *Folder) Space() (Space, error) {
 	if block := float64(stat.Bsize); stat.Blocks > 0 {
 		space.Total, space.Free = int64(min(float64(stat.Blocks)*block, plenty)), int64(min(float64(stat.Bavail)*block, plenty))
 	}
+	space.Privileged = privileged(&stat)
 	if stat.Files > 0 {
 		space.Inodes = int64(min(stat.Ffree, plenty))
 	}

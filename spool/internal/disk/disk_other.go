@@ -2,6 +2,12 @@
 
 package disk
 
-import "errors"
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
 
 func allocate(int, int64) error { return errors.ErrUnsupported }
+
+func privileged(*unix.Statfs_t) int64 { return 0 }

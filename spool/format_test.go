@@ -1,0 +1,108 @@
+package spool
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"example.com/mailqueued/mailqueue"
+)
+
+var writeSample = flag.Bool("write-sample", false, "add a spool of the current format to testdata")
+
+// sampleTime is the clock of the sample spools, whose trash would otherwise expire.
+var sampleTime = time.Date(2026, time.January, 1, 12, 0, 0, 0, time.UTC)
+
+func (r *rig) openSample() {
+	options := r.options()
+	options.Clock = func() time.Time { return sampleTime }
+	var err error
+	r.store, err = Open(r.dir, options)
+	r.ok(err)
+	r.broker, err = mailqueue.Open(r.store, mailqueue.Config{ByDomain: []string{"split"}})
+	r.ok(err)
+}
+
+// makeSample stores mail in every state.
+func (r *rig) makeSample(dir string) {
+	ctx := r.Context()
+	r.openSample()
+	consumer, err := r.broker.Queue("q").Consumer(mailqueue.ConsumerOptions{})
+	r.ok(err)
+	for n, settle := range []func(*mailqueue.Lease) error{
+		func(l *mailqueue.Lease) error { return l.Ack(ctx) },
+		func(l *mailqueue.Lease) error { return l.Retry(ctx, time.Minute) },
+		func(l *mailqueue.Lease) error { return l.Reject(ctx, "no thanks") },
+		func(*mailqueue.Lease) error { return nil }, // leased when the process ends
+	} {
+		_, err := r.try(n, 2000, mailqueue.Mail{})
+		r.ok(err)
+		lease, err := consumer.Receive(ctx)
+		r.ok(err)
+		r.ok(settle(lease))
+	}
+	for n, mail := range []mailqueue.Mail{
+		{Priority: 3, Key: "key", IdempotencyKey: "once", Attributes: map[string]string{"long": strings.Repeat("y", 2500)}},
+		{Delay: time.Hour, TTL: 2 * time.Hour}, {Name: "hold"}, {Name: "delete"},
+	} {
+		_, err := r.try(4+n, 100, mail)
+		r.ok(err)
+	}
+	for _, kind := range []mailqueue.ActionKind{mailqueue.ActionHold, mailqueue.ActionDelete} {
+		_, err := r.broker.Apply(ctx, mailqueue.Filter{Name: string(kind)}, mailqueue.Action{Kind: kind}, nil)
+		r.ok(err)
+	}
+	to := []mailqueue.Recipient{{Address: "bob@example.net"}, {Address: "carol@example.org"}}
+	_, err = r.broker.Queue("split").Enqueue(ctx, mailqueue.Mail{Sender: senderOf(8), Recipients: to}, strings.NewReader(numberedBody(8, 1500)))
+	r.ok(err)
+	r.ok(r.broker.SetRule(ctx, mailqueue.Rule{Kind: mailqueue.RulePause, Destination: "example.net"}))
+	r.ok(r.store.Close())
+	_ = r.broker.Close() // cannot give the lease back
+	r.ok(os.Remove(filepath.Join(r.dir, ballastFile)))
+	r.ok(os.Remove(filepath.Join(r.dir, discardFile)))
+	r.ok(os.CopyFS(dir, os.DirFS(r.dir)))
+}
+
+func TestASpoolOfFormat1Opens(t *testing.T) {
+	t.Parallel()
+	if *writeSample {
+		(&rig{T: t, dir: t.TempDir()}).makeSample(fmt.Sprintf("../testdata/spool-v%d", formatVersion))
+	}
+	r := &rig{T: t, dir: t.TempDir()}
+	r.ok(os.CopyFS(r.dir, os.DirFS("../testdata/spool-v1")))
+	r.openSample()
+	defer r.broker.Close()
+	r.expectSound()
+
+	var got strings.Builder
+	for _, queue := range []string{"q", "split", mailqueue.DeadQueue, mailqueue.TrashQueue} {
+		for e, err := range r.broker.Browse(t.Context(), mailqueue.Filter{Queue: queue}) {
+			r.ok(err)
+			body, err := r.body(e.ID)
+			r.ok(err)
+			fmt.Fprintln(&got, queue, body[:8], len(body), e.State, e.Attempts, e.Priority, e.Addresses(), max(e.Due.Sub(sampleTime), 0), len(e.Attributes["long"]))
+		}
+	}
+	const want = `q <body 1> 2000 scheduled 1 0 [] 1m0s 0
+q <body 3> 2000 ready 0 0 [] 0s 0
+q <body 4> 100 ready 0 3 [] 0s 2500
+q <body 5> 100 scheduled 0 0 [] 1h0m0s 0
+q <body 6> 100 held 0 0 [] 0s 0
+split <body 8> 1500 ready 0 0 [bob@example.net] 0s 0
+split <body 8> 1500 ready 0 0 [carol@example.org] 0s 0
+dead <body 2> 2000 ready 1 0 [] 0s 0
+trash <body 7> 100 held 0 0 [] 0s 0
+`
+	if got.String() != want {
+		t.Errorf("the spool has:\n%swant:\n%s", &got, want)
+	}
+	events, err := r.broker.History(t.Context(), mailqueue.HistoryQuery{Address: senderOf(0)})
+	if r.ok(err); len(events) == 0 || len(r.broker.Rules()) != 1 || r.logged("checking") {
+		t.Errorf("the history has %v, and the rules are %v", events, r.broker.Rules())
+	}
+	r.expectDrain(2)
+}
