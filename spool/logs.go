@@ -72,6 +72,7 @@ type activeLog struct {
 	number    int
 	size      int64 // beyond which Badger starts the next
 	used      int64 // at most
+	paged     int64 // how far it is in the cache
 	allocated bool
 }
 
@@ -98,11 +99,21 @@ func (l *activeLog) need(n int64) (bytes int64, rotates bool) {
 	return bytes, rotates
 }
 
+// pageIn stays ahead of the kernel's own reading ahead, a MiB at a time.
+func (l *activeLog) pageIn(folder *disk.Folder, n int64) {
+	if goal := min(l.used+n, l.size) + mib; n > 0 && l.paged < goal {
+		folder.PageIn(l.kind.name(l.number), l.paged, goal+mib)
+		l.paged = goal + mib
+	}
+}
+
 // commit makes a write durable, unless the disk has no room for it.
 func (s *Store) commit(w *write) error {
 	if err := s.makeRoomFor(w.weight); err != nil {
 		return err
 	}
+	s.logs.wal.pageIn(s.folder, w.weight.wal)
+	s.logs.values.pageIn(s.folder, w.weight.values)
 	err := w.CommitAt(s.visible+1, nil)
 	if errors.Is(err, badger.ErrTxnTooBig) {
 		return err
@@ -158,7 +169,9 @@ func (s *Store) followLogs() error {
 	}
 	for _, l := range []*activeLog{&s.logs.wal, &s.logs.values} {
 		if newest := found.newest(l.kind); newest != l.number {
-			l.number, l.used, l.allocated = newest, 0, false
+			*l = activeLog{kind: l.kind, size: l.size, number: newest}
+			name, size := l.kind.name(newest), l.size+mib
+			s.workers.Go(func() { s.folder.UseSmallPages(name, size) })
 		}
 	}
 	s.logs.nextValues = valueLogFile.name(s.logs.values.number + 1)

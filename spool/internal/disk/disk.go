@@ -93,6 +93,26 @@ func (f *Folder) Allocate(name string, size int64) error {
 	return allocate(int(file.Fd()), size)
 }
 
+// UseSmallPages reads the first size bytes of a file into the page cache, a page
+// at a time. Left to a memory map, Linux caches a file in runs of up to a megabyte
+// or two, and then each sync of a few new bytes writes a whole run. It is only advice.
+func (f *Folder) UseSmallPages(name string, size int64) {
+	if file, err := os.Open(f.Path(name)); err == nil {
+		defer file.Close()
+		readAhead(int(file.Fd()), size)
+	}
+}
+
+// PageIn brings a stretch of a file into the cache, as single pages. Left to
+// itself Linux maps a file that is written in order with pages of up to 2 MiB,
+// and each sync then writes a whole one for the few bytes that have changed.
+func (f *Folder) PageIn(name string, from, to int64) {
+	if file, err := os.Open(f.Path(name)); err == nil { // it is only advice
+		defer file.Close()
+		pageIn(int(file.Fd()), from, to)
+	}
+}
+
 // Space is what a volume has, and what an ordinary user may still take of it.
 type Space struct {
 	Total, Free int64 // bytes
