@@ -1,3 +1,100 @@
 package main
 
-func (b *bench) java() {}
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+
+	"example.com/mailqueued/internal/testenv"
+)
+
+// The systems of james/bench, which drives mailqueued through the James plug-in.
+const plugin, activeMQ, syncedActiveMQ, artemis = "mailqueued", "activemq", "activemq-synced", "artemis"
+
+var javaNames = map[string]string{
+	plugin: "mailqueued through James", activeMQ: "James's ActiveMQ", syncedActiveMQ: "James's ActiveMQ, syncing bodies", artemis: "Artemis",
+}
+
+type javaKey struct {
+	Row, System, Metric string
+	N                   int
+}
+
+// javaFigures has an infinite value where mail starved.
+type javaFigures map[javaKey]sample
+
+func (f javaFigures) results(row, metric string, n int, unit string) (results []string) {
+	for _, system := range []string{plugin, activeMQ, syncedActiveMQ, artemis} {
+		switch s := f[javaKey{row, system, metric, n}]; {
+		case s == nil:
+		case math.IsInf(s.median(), 0):
+			results = append(results, javaNames[system]+": mail starves")
+		default:
+			results = append(results, javaNames[system]+" "+s.in(unit))
+		}
+	}
+	return results
+}
+
+func (b *bench) java() {
+	thousand, hundredThousand, million := b.scaled(1000), b.scaled(100_000), b.scaled(1_000_000)
+	f := javaFigures{}
+	b.runJava(f, "--rows", "rate,wait", "--repeats", strconv.Itoa(b.repeats), "--delayed", fmt.Sprintf("0,%d,%d", thousand, hundredThousand))
+	b.runJava(f, "--rows", "storm,memory", "--repeats", "1", "--storm", strconv.Itoa(hundredThousand), "--waiting", strconv.Itoa(million))
+
+	const rate = "enqueue to done"
+	for _, threads := range []int{1, 20, 100} {
+		var verdicts []verdict
+		if threads == 20 {
+			of := func(system string) sample { return f[javaKey{"rate", system, rate, threads}] }
+			verdicts = []verdict{atLeast(2, "Artemis", of(plugin).over(of(artemis))), atLeast(5, "ActiveMQ", of(plugin).over(of(activeMQ)))}
+		}
+		row(fmt.Sprintf("Durable enqueue to ack from Java, 4 KB, producers: %d", threads), f.results("rate", rate, threads, "/s"), verdicts...)
+	}
+	for _, n := range []int{0, thousand, hundredThousand} {
+		row("p99 wait from Java behind "+count(n)+" delayed", f.results("wait", "p99", n, " ms"))
+		for system, name := range javaNames {
+			if s := f[javaKey{"wait", system, "p99", n}]; s != nil {
+				b.curves.add(name, n, s.median())
+			}
+		}
+	}
+	row("p99 wait from Java while "+count(hundredThousand)+" retries fall due", f.results("storm", "p99", hundredThousand, " ms"))
+	for _, metric := range []string{"at rest", "while loading"} {
+		row("Anonymous memory with "+count(million)+" mails from Java, "+metric, f.results("memory", metric, million, " MB"))
+	}
+}
+
+// runJava adds the figures of one run of james/bench to f.
+func (b *bench) runJava(f javaFigures, args ...string) {
+	root, err := testenv.Root()
+	b.check(err)
+	path := filepath.Join(b.tempDir(), "figures.jsonl")
+	command := exec.CommandContext(b.ctx, filepath.Join(root, "james", "bench", "run"), append(args, "--json", path)...)
+	command.Stdout, command.Stderr = os.Stderr, os.Stderr
+	b.check(command.Run())
+	file, err := os.Open(path)
+	b.check(err)
+	defer file.Close()
+	for lines := json.NewDecoder(file); ; {
+		var figure struct {
+			javaKey
+			Value   float64
+			Starved bool `json:"at_least"`
+		}
+		if err = lines.Decode(&figure); errors.Is(err, io.EOF) {
+			return
+		}
+		b.check(err)
+		if figure.Starved {
+			figure.Value = math.Inf(1)
+		}
+		f[figure.javaKey] = append(f[figure.javaKey], figure.Value)
+	}
+}
