@@ -30,7 +30,7 @@ func crowd(addr, request string, offered *atomic.Int64) worker {
 			if err != nil {
 				return err
 			}
-			defer conn.Close() //nolint:gocritic // all are to stay open until the last is
+			defer conn.Close() // all are to stay open until the last is
 			offered.Add(1)
 			fmt.Fprint(conn, request)
 		}

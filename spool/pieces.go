@@ -34,8 +34,6 @@ func pieceKey(k []byte, piece int) []byte {
 	return binary.BigEndian.AppendUint16(slices.Clip(k), uint16(piece))
 }
 
-func piecesOf(size int) int { return (size + pieceSize - 1) / pieceSize }
-
 // setDocument stores what was appended to a newDocument, in place of one that had oldPieces.
 func (w *write) setDocument(k, document []byte, oldPieces int) (pieces int) {
 	binary.BigEndian.PutUint32(document, uint32(len(document)))

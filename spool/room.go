@@ -62,9 +62,15 @@ type treeSize struct {
 
 func newRoom(folder *disk.Folder, options Options) (*room, error) {
 	r := &room{folder: folder, logger: options.Logger, maxFiles: options.MaxOpenFiles, ballast: folder.Size(ballastFile)}
+	var spare int
+	var recountAt time.Time
 	r.measure = func() (disk.Space, int, error) {
+		if start := time.Now(); !start.Before(recountAt) { // some systems list every descriptor for that
+			spare = disk.SpareDescriptors()
+			recountAt = start.Add(min(20*time.Since(start), 20*time.Millisecond))
+		}
 		space, err := folder.Space()
-		descriptors := disk.SpareDescriptors()
+		descriptors := spare
 		if options.pretend != nil {
 			options.pretend(&space, &descriptors)
 		}

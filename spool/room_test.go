@@ -104,6 +104,25 @@ func TestTheLogsHaveTheirBlocksBeforeTheyAreWritten(t *testing.T) {
 	}
 }
 
+// It is not parallel, because it measures the whole process.
+func TestASmallCommitWritesLittleToTheDisk(t *testing.T) {
+	written := func() (blocks int64) {
+		var usage syscall.Rusage
+		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+			t.Fatal(err)
+		}
+		return usage.Oublock
+	}
+	r := newRig(t)
+	r.fill(3, 250<<10) // past the first pages of the value log
+	const commits = 40
+	before := written()
+	r.fill(commits, 2000)
+	if each := (written() - before) * 512 / commits; each > 48<<10 {
+		t.Errorf("a commit writes %d bytes", each)
+	}
+}
+
 func TestTheSpoolKeepsToItsShareOfDescriptors(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

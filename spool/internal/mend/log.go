@@ -179,11 +179,11 @@ func bridge(file *os.File, start, end int64) error {
 		if size-frame-width >= 1<<14 {
 			width = 3
 		}
-		header, length := append(data[:0], 0, 0, chunkKey), size-frame-width
+		header, length := []byte{0, 0, chunkKey}, size-frame-width
 		for range width - 1 { // a varint of a fixed width
 			header, length = append(header, byte(length)|0x80), length>>7
 		}
-		copy(data[len(header):], []byte{byte(length), 0})
+		copy(data, append(header, byte(length), 0))
 		if _, err := file.WriteAt(appendCRC(data[:size-crcSize]), start); err != nil {
 			return err
 		}
