@@ -3,6 +3,7 @@ package delivery
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
@@ -46,11 +47,15 @@ type fixture struct {
 type faultyStore struct {
 	mailqueue.Store
 	damagedChunk atomic.Int64 // unless 0
+	failedReads  atomic.Int64 // how many reads of a chunk are yet to fail
 }
 
 func (s *faultyStore) Chunk(ctx context.Context, id mailqueue.ID, n int) ([]byte, error) {
 	if n != 0 && int64(n) == s.damagedChunk.Load() {
 		return nil, mailqueue.ErrDamaged
+	}
+	if s.failedReads.Add(-1) >= 0 {
+		return nil, errors.New("the store is away")
 	}
 	return s.Store.Chunk(ctx, id, n)
 }

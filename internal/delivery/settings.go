@@ -84,6 +84,14 @@ func (s *settings) routeFor(domain string) *route {
 	return nil
 }
 
+// hopOf returns the name of a domain's hop, or one that no hop has if no route matches.
+func (s *settings) hopOf(domain string) string {
+	if route := s.routeFor(domain); route != nil {
+		return route.hopName(domain)
+	}
+	return "no route"
+}
+
 // isSelf reports whether a mail exchanger is this relay.
 func (s *settings) isSelf(server mx.Server, port uint16) bool {
 	return server.Host == s.Hostname || slices.ContainsFunc(s.Listeners, func(listener netip.AddrPort) bool {

@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"example.com/mailqueued/internal/bounce"
@@ -17,6 +18,9 @@ const (
 
 // settling never ends: what a next hop has taken must be recorded even during a stop.
 var settling = context.Background()
+
+// errUnread marks trouble with the store, which passes: the sender must still be told.
+var errUnread = errors.New("cannot read the mail for its report")
 
 // persist repeats a settle until the store takes it. Giving up would send the mail again.
 func (d *Deliverer) persist(lease *mailqueue.Lease, settle func() error) {
@@ -51,7 +55,11 @@ func (a *attempt) settle() error {
 		Host:     a.last.Host, Stage: a.last.Stage, Transcript: a.last.Transcript,
 	}
 	if a.reportErr == nil {
-		settlement.New, a.reportErr = a.reports()
+		var err error
+		if settlement.New, err = a.reports(); errors.Is(err, errUnread) {
+			return err
+		}
+		a.reportErr = err
 	}
 	for i, fate := range a.fates {
 		settlement.Outcomes[i] = a.outcome(fate)
@@ -109,18 +117,16 @@ func (a *attempt) outcome(f fate) mailqueue.Outcome {
 }
 
 func (a *attempt) retryAfter(now time.Time) time.Duration {
-	backOff := a.backedOffUntil.Sub(now)
-	if a.ending == noSession && backOff > 0 {
-		return backOff // this mail is as good a probe as any
-	}
 	wait := a.route.Retry.Wait(a.lease.Attempts + 1)
-	if backOff > 0 {
+	if backOff := a.backedOffUntil.Sub(now); backOff > 0 && a.ending == noSession {
+		wait = backOff // this mail is as good a probe as any
+	} else if backOff > 0 {
 		// It may be this mail that breaks sessions, so another gets to probe first.
-		return max(wait, backOff+min(backOff/100, scheduler.Forever-backOff))
+		wait = max(wait, backOff+min(backOff/100, scheduler.Forever-backOff))
 	}
 	// The last try falls on the end of the lifetime.
-	if left := a.settings.expiry(&a.lease.Envelope).Sub(now); left > 0 {
-		return min(wait, left+time.Millisecond)
+	if left := a.settings.expiry(&a.lease.Envelope).Sub(now); left > 0 && left < wait {
+		return left + time.Millisecond
 	}
 	return wait
 }
@@ -132,7 +138,11 @@ func (a *attempt) reports() (submissions []mailqueue.Submission, err error) {
 		if len(report.Recipients) == 0 {
 			continue
 		}
-		submission, err := a.settings.reporter.Compose(&a.lease.Envelope, a.lease.Body(settling), report)
+		body := &watchedReader{Reader: a.lease.Body(settling)}
+		submission, err := a.settings.reporter.Compose(&a.lease.Envelope, body, report)
+		if body.err != nil && !errors.Is(body.err, mailqueue.ErrDamaged) && !errors.Is(body.err, mailqueue.ErrNotFound) {
+			return nil, fmt.Errorf("%w: %w", errUnread, body.err)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -60,6 +60,30 @@ func TestWhatCannotBeReportedIsDeadLettered(t *testing.T) {
 	}
 }
 
+func TestAReportThatTheQueueRefusesLeavesADeadLetter(t *testing.T) {
+	sink, _ := scripted(t, "RCPT no@x.test", "550 No")
+	f := start(t, relayTo(sink))
+	groupTooLong := "ann@" + strings.Repeat("x", 600)
+	id := f.enqueue(mailqueue.Mail{Sender: groupTooLong, Recipients: mailqueue.To("yes@x.test", "no@x.test")}, testBody)
+	wantText(t, f.attempt(id, 1, delivered, rejected).Outcomes[1].Reply, "550 No; no report could be made")
+	f.waitSize(0)
+	if dead := f.counts(mailqueue.DeadQueue).Size(); dead != 1 || len(sink.Mails()) != 1 {
+		t.Errorf("%d dead letters, %d mails sent", dead, len(sink.Mails()))
+	}
+}
+
+func TestAReportOutlastsAStoreThatIsAway(t *testing.T) {
+	sink, _ := scripted(t, "RCPT", "550 No")
+	f := prepare(t, relayTo(sink))
+	mail := mailqueue.Mail{Sender: sender, Recipients: mailqueue.To("bob@x.test"), Params: mailqueue.Params{Return: "FULL"}}
+	id := f.enqueue(mail, testBody+strings.Repeat("x\r\n", mailqueue.ChunkSize))
+	f.store.failedReads.Store(1)
+	f.run()
+	f.attempt(id, 1, bounced)
+	wantText(t, f.home.Wait(t, 1)[0].Data, "Action: failed", "Hello.")
+	wantCount(t, sink, "RCPT", 1)
+}
+
 func TestReportsFollowNotify(t *testing.T) {
 	refuse := (&switchboard{}).set("RCPT no@x.test", "550 No").script
 	for name, c := range map[string]struct {

@@ -29,8 +29,12 @@ type sweeper struct {
 // An outage is a run of failed probes.
 type outage struct {
 	failedAt time.Time // the latest
+	noted    time.Time // failedAt by the monotonic clock
 	cause    string    // of the latest
 	sweptTo  time.Time // the latest that a finished sweep has seen
+	// lastCall is when, by the monotonic clock, mail behind the hop may next need
+	// its last try. It is zero from a failed probe until that has been swept.
+	lastCall time.Time
 }
 
 func newSweeper(d *Deliverer) *sweeper {
@@ -40,8 +44,10 @@ func newSweeper(d *Deliverer) *sweeper {
 func (sw *sweeper) hopFailed(hop string, failure mailqueue.Attempt) {
 	sw.mu.Lock()
 	defer sw.mu.Unlock()
-	sw.failing[hop] = cmp.Or(sw.failing[hop], &outage{})
-	sw.failing[hop].failedAt, sw.failing[hop].cause = failure.Time, failure.Error
+	o := cmp.Or(sw.failing[hop], &outage{})
+	o.failedAt, o.cause, o.lastCall = failure.Time, failure.Error, time.Time{}
+	o.noted = time.Now()
+	sw.failing[hop] = o
 	select {
 	case sw.wake <- struct{}{}:
 	default:
@@ -60,9 +66,10 @@ func (sw *sweeper) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-sw.wake:
+		case <-sw.nextLastCall():
 		}
 		began := time.Now()
-		if err := sw.sweep(ctx); err != nil && ctx.Err() == nil {
+		if err := errors.Join(sw.sweep(ctx), sw.callLast(ctx)); err != nil && ctx.Err() == nil {
 			sw.log.Error("cannot sweep the mail behind failing hops, and will try again after their next probe", "error", err)
 		}
 		sleep(ctx, sweepRest*time.Since(began))
@@ -85,6 +92,9 @@ func (sw *sweeper) sweep(ctx context.Context) error {
 		}
 	}
 	sw.mu.Unlock()
+	if len(s.outages) == 0 {
+		return nil
+	}
 
 	// The summary by group costs no scan, and mostly shows that none is needed.
 	groups, err := sw.broker.Queue(Queue).Groups(ctx)
@@ -97,11 +107,13 @@ func (sw *sweeper) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	oldest := s.oldestByHop(groups)
 	sw.mu.Lock()
 	defer sw.mu.Unlock()
 	for hop, swept := range s.outages {
 		if o := sw.failing[hop]; o != nil {
 			o.sweptTo = swept.failedAt
+			o.planLastCall(s.settings.Lifetime, cmp.Or(oldest[hop], swept.failedAt))
 		}
 	}
 	return nil
@@ -109,11 +121,7 @@ func (sw *sweeper) sweep(ctx context.Context) error {
 
 // outageOf returns the outage that a domain is behind, unless it has ended since.
 func (s sweep) outageOf(domain string) (outage, bool) {
-	route := s.settings.routeFor(domain)
-	if route == nil {
-		return outage{}, false
-	}
-	hop := route.hopName(domain)
+	hop := s.settings.hopOf(domain)
 	o, ok := s.outages[hop]
 	s.mu.Lock()
 	defer s.mu.Unlock()

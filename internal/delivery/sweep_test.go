@@ -22,6 +22,34 @@ func TestTheLastTryFallsOnTheEndOfTheLifetime(t *testing.T) {
 	wantText(t, f.home.Wait(t, 1)[0].Data, "Action: failed Status: 4.4.7", "not delivered within 200ms", "450 4.2.2 Full")
 }
 
+func TestTheLastProbeFallsOnTheEndOfTheLifetime(t *testing.T) {
+	sink, _ := scripted(t, smtpsink.Greeting, "421 Down")
+	config := relayTo(sink)
+	config.Lifetime = 500 * time.Millisecond
+	f := start(t, config)
+	f.send("first@x.test")
+	f.home.Wait(t, 1)
+	f.sendMany(3, "behind@x.test") // the hop is backed off by now
+	for _, report := range f.home.Wait(t, 4) {
+		wantText(t, report.Data, "Status: 4.4.7", "421 Down")
+	}
+	if f.waitSize(0); len(f.home.Mails()) != 4 {
+		t.Errorf("%d bounces", len(f.home.Mails()))
+	}
+}
+
+func TestMailBehindAHopThatCameBackGoesBeforeItExpires(t *testing.T) {
+	sink, board := scripted(t, smtpsink.Greeting, "421 Down")
+	config := relayTo(sink)
+	config.Lifetime = 500 * time.Millisecond
+	f := start(t, config)
+	f.send("first@x.test")
+	f.home.Wait(t, 1)
+	board.set(smtpsink.Greeting, "")
+	f.send("behind@x.test")
+	sink.Wait(t, 1)
+}
+
 func TestAClockJumpBouncesNothingUntried(t *testing.T) {
 	down, board := scripted(t, smtpsink.Greeting, "421 Down")
 	other, _ := scripted(t, smtpsink.Greeting, "421 Down")
