@@ -27,6 +27,15 @@ func TestProxyNamesTheClient(t *testing.T) {
 	f.wantLog("no valid PROXY header")
 }
 
+// Delivery judges by the recorded address whether to sign a mail.
+func TestAProxyIsNotRecordedAsTheClient(t *testing.T) {
+	f := start(t, Config{})
+	f.dial(f.listen(Service{Proxies: loopback})).talk("> PROXY UNKNOWN\n" + relayAttempt + "< 550\n> RCPT TO:<postmaster>\n< 250").finish()
+	queued, received, _ := f.last()
+	equal(t, "client", queued.Origin.Client, "")
+	equal(t, received, strings.Contains(received, "(["), false)
+}
+
 func TestOnlyProxiesAreBelieved(t *testing.T) {
 	f := start(t, Config{TrustedNetworks: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}})
 	addr := f.listen(Service{Proxies: []netip.Prefix{netip.MustParsePrefix("198.51.100.1/32")}})

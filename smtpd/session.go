@@ -68,7 +68,7 @@ func (s *session) greet() {
 	if s.proxied && !s.meetProxiedClient() || s.service.ImplicitTLS && !s.shakeHands() {
 		return
 	}
-	if s.client.IsValid() {
+	if s.client.IsValid() && !s.anonymous { // consumers would take a trusted proxy for the client
 		s.origin.Client = s.client.String()
 	}
 	s.wire.write(appendAll(s.wire.scratch(), "220 ", s.settings.Hostname, " ESMTP mailqueued\r\n"))

@@ -16,6 +16,7 @@ const maxHops = 50
 func (s *session) receivedHeader(id mailqueue.ID, now time.Time) []byte {
 	b := appendAll(make([]byte, 0, 256), "Received: from ", s.origin.Helo)
 	switch {
+	case s.anonymous:
 	case s.client.Is4():
 		b = appendAll(b, " ([", s.origin.Client, "])")
 	case s.client.Is6():
