@@ -8,6 +8,7 @@ import (
 
 	"github.com/emersion/go-smtp"
 
+	"example.com/mailqueued/internal/mailtext"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -80,6 +81,9 @@ func (s *session) Mail(_ string, options *smtp.MailOptions) error {
 	mail.begun, s.wire.socket.midMail = true, true
 	mail.Origin = s.origin
 	mail.Delay, mail.NotBefore = mail.params.holdFor, mail.params.holdUntil
+	if hold := mail.params.hold; hold != "" {
+		mail.Attributes = map[string]string{mailtext.FutureReleaseAttribute: hold}
+	}
 	mail.Params = mailqueue.Params{
 		Body: string(options.Body),
 		// Many clients send a UTF-8 address without saying so. The next hop must be told.
@@ -102,9 +106,9 @@ func (s *session) checkMail() *reply {
 	switch {
 	case params.size > s.settings.MaxMailBytes:
 		return s.refuse(replyTooLarge, "from", sender, "size", params.size)
-	case params.held && !s.mayRelay():
+	case params.hold != "" && !s.mayRelay():
 		return s.refuse(replyHoldDenied, "from", sender)
-	case params.held && max(params.holdFor, time.Until(params.holdUntil)) > maxHold:
+	case params.hold != "" && max(params.holdFor, time.Until(params.holdUntil)) > maxHold:
 		return s.refuse(newReply(501, 5, 4, "The release time is later than FUTURERELEASE allows"), "from", sender)
 	}
 	if err := s.queue.CheckRoom(params.size); err != nil {

@@ -22,7 +22,7 @@ const (
 // mailParams are the parameters of MAIL that go-smtp does not know, or gets wrong.
 type mailParams struct {
 	size      int64
-	held      bool
+	hold      string // as a report repeats it; empty if there is none
 	holdFor   time.Duration
 	holdUntil time.Time
 	others    string // for go-smtp, each after a space
@@ -60,22 +60,23 @@ func (p *mailParams) take(key, value string) (pass bool, refusal *reply) {
 }
 
 func (p *mailParams) takeHold(key, value string) *reply {
-	if p.held {
+	if p.hold != "" {
 		return newReply(501, 5, 4, "Give HOLDFOR or HOLDUNTIL, not both")
 	}
-	p.held = true
 	if key == "HOLDFOR" {
 		seconds, err := strconv.ParseUint(value, 10, 64)
 		if err != nil || seconds > maxHoldSeconds {
 			return replySyntax("HOLDFOR=seconds, of at most nine digits")
 		}
 		p.holdFor = time.Duration(seconds) * time.Second
+		p.hold = "for;" + strconv.FormatUint(seconds, 10)
 		return nil
 	}
 	until, err := time.Parse(time.RFC3339, strings.ToUpper(value))
 	if err != nil {
 		return replySyntax("HOLDUNTIL=2030-01-31T09:00:00Z")
 	}
+	p.hold = "until;" + until.UTC().Format(time.RFC3339)
 	if until.After(time.Now()) { // a time that has passed asks for nothing
 		p.holdUntil = until
 	}

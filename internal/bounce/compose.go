@@ -107,6 +107,7 @@ func (d *draft) status() ([]byte, error) {
 	perMail.add("Original-Envelope-Id", d.mail.Params.EnvelopeID)
 	perMail.add("Reporting-MTA", "dns; "+d.hostname)
 	perMail.add("Arrival-Date", d.mail.Enqueued.Format(time.RFC1123Z))
+	perMail.add("Future-Release-Request", d.mail.Attributes[mailtext.FutureReleaseAttribute])
 	blocks := []fields{perMail}
 	for _, recipient := range d.Recipients {
 		blocks = append(blocks, d.recipientStatus(recipient))

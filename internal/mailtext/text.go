@@ -17,6 +17,10 @@ const (
 	maxLabelBytes  = 63
 )
 
+// FutureReleaseAttribute names the attribute in which ingress leaves the value of
+// a report's Future-Release-Request field (RFC 4865 section 5).
+const FutureReleaseAttribute = "smtp.future_release"
+
 // Real host names have underscores and double hyphens, which strict IDNA refuses.
 var hostNames = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
 
