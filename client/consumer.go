@@ -176,10 +176,14 @@ func (c *Consumer) fetch(s *session) (*Lease, error) {
 	return lease, nil
 }
 
-// Handle calls handler for each mail, with up to concurrency calls at once.
-// Unless the handler has settled the mail, nil acks it and an error releases it.
-// When ctx ends or the consumer is closed, Handle takes no more mail, waits for
-// the running calls, and returns nil. The handler's context does not end with ctx.
+// Handle calls handler for each mail, on up to concurrency goroutines. Unless
+// the handler has settled the mail, a nil result acks it, and an error releases
+// it to be offered again at once.
+//
+// Like [mailqueue.Consumer.Handle], it returns when its handlers have: with ctx's
+// error after ctx ends, which the handlers see too, and with nil after
+// [Consumer.Close], which lets them finish. It outlasts a broken connection, but
+// fails if the daemon refuses to take the consumer back.
 func (c *Consumer) Handle(ctx context.Context, concurrency int, handler func(context.Context, *Lease) error) error {
 	if concurrency < 1 {
 		return wire.Invalid("concurrency", "it must be at least 1")
@@ -194,7 +198,6 @@ func (c *Consumer) Handle(ctx context.Context, concurrency int, handler func(con
 	defer c.handlers.Done()
 
 	var workers sync.WaitGroup
-	work := context.WithoutCancel(ctx)
 	for range concurrency {
 		workers.Go(func() {
 			for {
@@ -202,15 +205,15 @@ func (c *Consumer) Handle(ctx context.Context, concurrency int, handler func(con
 				if err != nil {
 					return
 				}
-				c.finish(lease, handler(work, lease))
+				c.finish(lease, handler(ctx, lease))
 			}
 		})
 	}
 	workers.Wait()
-	if err := context.Cause(c.taking); !errors.Is(err, mailqueue.ErrClosed) {
+	if err := context.Cause(c.taking); err != nil && !errors.Is(err, mailqueue.ErrClosed) {
 		return err
 	}
-	return nil
+	return ctx.Err()
 }
 
 // finish settles a handled mail. It keeps trying while the daemon is away,

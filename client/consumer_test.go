@@ -100,7 +100,7 @@ func TestHandlersGetEveryMailOnceAndWithinTheirBound(t *testing.T) {
 	ctx, stop := context.WithCancel(r.ctx)
 	var running, done atomic.Int64
 	var seen sync.Map
-	ok(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, concurrency, func(_ context.Context, lease *client.Lease) error {
+	is(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, concurrency, func(_ context.Context, lease *client.Lease) error {
 		defer running.Add(-1)
 		equal(t, "within the bound", running.Add(1) <= concurrency, true)
 		if lease.Priority == 1 && lease.Attempts == 0 {
@@ -112,9 +112,22 @@ func TestHandlersGetEveryMailOnceAndWithinTheirBound(t *testing.T) {
 			stop()
 		}
 		return nil
-	}))
+	}), context.Canceled)
 	producing.Wait()
 	equal(t, "counts", r.counts(), mailqueue.Counts{})
+}
+
+func TestHandlersSeeTheContextEndAndTheirMailIsStillSettled(t *testing.T) {
+	t.Parallel()
+	r := start(t, mailqueue.Config{})
+	id := r.enqueue(mailqueue.Mail{}, "")
+	ctx, stop := context.WithCancel(r.ctx)
+	is(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, 1, func(ctx context.Context, _ *client.Lease) error {
+		stop()
+		return ctx.Err()
+	}), context.Canceled)
+	equal(t, "counts", r.counts(), mailqueue.Counts{Ready: 1})
+	equal(t, "attempts", r.stored(id).Attempts, 1)
 }
 
 func TestCloseWaitsForHandlers(t *testing.T) {
@@ -132,10 +145,10 @@ func TestCloseWaitsForHandlers(t *testing.T) {
 		return false
 	})
 	go func() {
-		handled <- consumer.Handle(r.ctx, 1, func(context.Context, *client.Lease) error {
+		handled <- consumer.Handle(r.ctx, 1, func(ctx context.Context, _ *client.Lease) error {
 			close(handling)
 			<-closing
-			return nil
+			return ctx.Err()
 		})
 	}()
 	<-handling
@@ -154,7 +167,7 @@ func TestHandlersKeepAnOrderedGroupInOrder(t *testing.T) {
 	}
 	ctx, stop := context.WithCancel(r.ctx)
 	var next atomic.Int64
-	ok(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, 4, func(_ context.Context, lease *client.Lease) error {
+	is(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, 4, func(_ context.Context, lease *client.Lease) error {
 		equal(t, "the mail", lease.Name, fmt.Sprint(next.Load()))
 		if lease.Attempts == 0 {
 			return errors.New("try again")
@@ -163,7 +176,7 @@ func TestHandlersKeepAnOrderedGroupInOrder(t *testing.T) {
 			stop()
 		}
 		return nil
-	}))
+	}), context.Canceled)
 }
 
 func TestAPipelinedConsumerKeepsAnOrderedGroupToItself(t *testing.T) {
@@ -204,7 +217,7 @@ func TestAHandlersAckIsRepeatedUntilItArrives(t *testing.T) {
 		return false
 	})
 	ctx, stop := context.WithCancel(r.ctx)
-	ok(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, 1, func(context.Context, *client.Lease) error { stop(); return nil }))
+	is(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, 1, func(context.Context, *client.Lease) error { stop(); return nil }), context.Canceled)
 	equal(t, "counts", r.counts(), mailqueue.Counts{})
 }
 

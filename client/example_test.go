@@ -81,17 +81,19 @@ func ExampleConsumer_Handle() {
 	consumer, err := c.Queue("webhooks").Consumer(ctx, client.ConsumerOptions{Rate: 100})
 	check(err)
 	defer consumer.Close()
-	check(consumer.Handle(ctx, 8, func(ctx context.Context, lease *client.Lease) error {
+	err = consumer.Handle(ctx, 8, func(ctx context.Context, lease *client.Lease) error {
 		fmt.Println(lease.Name, "after", lease.Attempts, "attempts")
 		if lease.Attempts == 0 {
 			return lease.Retry(ctx, 10*time.Millisecond)
 		}
 		stop()
 		return nil // acks the mail
-	}))
+	})
+	fmt.Println(err)
 	// Output:
 	// order shipped after 0 attempts
 	// order shipped after 1 attempts
+	// context canceled
 }
 
 // TryReceive drains what can go now, highest priority first.
