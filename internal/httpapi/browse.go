@@ -172,7 +172,7 @@ func (s *Server) listMails(x *exchange) error {
 // mailsOf returns the mails that the ID in the request's path covers.
 func (s *Server) mailsOf(x *exchange) ([]*mailqueue.Envelope, error) {
 	id, err := mailqueue.ParseID(x.path("id"))
-	if err = cmp.Or(x.params.Done(), err); err != nil {
+	if err = cmp.Or(x.params.Done(), notFoundIfBad("id", err)); err != nil {
 		return nil, err
 	}
 	return s.broker.Get(x.ctx, id)

@@ -72,9 +72,7 @@ func TestBadInputNamesItsField(t *testing.T) {
 		"POST /v1/queues/q/receive?lease=0":                "lease",
 		"POST /v1/queues/q/consumers?rate=NaN":             "rate",
 		"POST /v1/queues/q/consumers?heartbeat=1h":         "heartbeat",
-		"POST /v1/receipts/nonsense/ack":                   "receipt",
 		"POST /v1/settle":                                  "json",
-		"GET /v1/mails/nonsense/body":                      "id",
 		"GET /v1/mails?state=redy":                         "state",
 		"GET /v1/mails?older=5":                            "older",
 		"GET /v1/mails?client=192.0.2":                     "client",
@@ -174,4 +172,16 @@ func TestAMalformedBatchStoresNothing(t *testing.T) {
 	a.do(413, "POST /v1/queues/q/batch", `{"name":"`, strings.Repeat("x", wire.MaxLineBytes), "\"}\n")
 	equal(t, "mails stored", len(a.list("")), 0)
 	a.do(200, "POST /v1/queues/q/batch", strings.Repeat(good, wire.MaxBatchMails))
+}
+
+// IDs and receipts are opaque to clients, so one of another form names nothing, as an unknown one does.
+func TestAPathThatNamesNothingIsNotFound(t *testing.T) {
+	t.Parallel()
+	a := start(t, setup{})
+	for _, request := range []string{
+		"GET /v1/mails/nonsense", "GET /v1/mails/nonsense/body", "GET /v1/mails/FFFFFFFFFF/body",
+		"POST /v1/receipts/nonsense/ack", "POST /v1/receipts/nonsense/extend?lease=1m",
+	} {
+		a.do(404, request)
+	}
 }

@@ -165,6 +165,15 @@ func (x *exchange) header() http.Header { return x.writer.Header() }
 
 func (x *exchange) path(name string) string { return x.request.PathValue(name) }
 
+// notFoundIfBad is for an opaque name in the path. Clients cannot know its form,
+// so a malformed one is just one that names nothing (RFC 9110, 15.5.5).
+func notFoundIfBad(field string, err error) error {
+	if invalid, ok := errors.AsType[*mailqueue.InvalidError](err); ok && invalid.Field == field {
+		return wire.Errorf(mailqueue.ErrNotFound, "%s", invalid.Reason)
+	}
+	return err
+}
+
 // begin prepares a reply of 200. Until its first write, an error can still take its place.
 func (x *exchange) begin(contentType string) { x.header().Set("Content-Type", contentType) }
 

@@ -29,7 +29,7 @@ func (s *Server) settleOne(action string) func(*exchange) error {
 		if err := p.Done(); err != nil {
 			return err
 		}
-		return x.noContent(s.settle(x, []wire.Settlement{settlement})[0])
+		return x.noContent(notFoundIfBad("receipt", s.settle(x, []wire.Settlement{settlement})[0]))
 	}
 }
 
