@@ -66,7 +66,7 @@ func (a *app) list(ctx context.Context, s *selection, limit uint, idsOnly bool) 
 			return err
 		}
 	}
-	if count == 0 && !a.noteUnknownQueue(ctx, s.Queue) && a.out.Width > 0 && !a.json && !idsOnly {
+	if count == 0 && !a.noteSlip(ctx, s.Filter) && a.out.Width > 0 && !a.json && !idsOnly {
 		a.notef("%s", s.nothing())
 	}
 	return nil
@@ -118,6 +118,17 @@ func (a *app) noteUnknownQueue(ctx context.Context, queue string) bool {
 	names := slices.Sorted(maps.Keys(counts))
 	a.notef("There is no queue named %s. The queues are: %s.", queue, cmp.Or(abridgeTo(10, names), "none yet"))
 	return true
+}
+
+// noteSlip points out what may have kept a filter from matching, and reports whether it did.
+func (a *app) noteSlip(ctx context.Context, f mailqueue.Filter) bool {
+	for _, flag := range []struct{ name, value string }{{"from", f.From}, {"to", f.To}} {
+		if domain := strings.TrimPrefix(flag.value, "*@"); strings.Contains(domain, ".") && !strings.Contains(domain, "@") {
+			a.notef("To match a whole domain, write --%s %s", flag.name, shellQuote("@"+domain))
+			return true
+		}
+	}
+	return a.noteUnknownQueue(ctx, f.Queue)
 }
 
 func senderName(sender string) string { return cmp.Or(sender, "<>") }
