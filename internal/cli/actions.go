@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"regexp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -172,18 +173,36 @@ dead-letter queue that --queue names. For a backup, see restore-backup.`,
 
 func (a *app) moveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:        "move --target QUEUE [ID...]",
+		Use:        "move [ID...] QUEUE",
 		SuggestFor: []string{"mv"},
 		Short:      "Move mail to another queue",
-		Example:    "  mailqueue move --queue dead --domain example.org --target relay",
+		Long:       "Move mail to the queue that the last argument, or --target, names.",
+		Example:    "  mailqueue move 3A7F21C004 quarantine\n  mailqueue move --queue dead --domain example.org --target relay",
 	}
 	j := a.newJob(cmd, mailqueue.ActionMove)
 	textFlag(cmd, &j.action.Queue, "target", "the `QUEUE` to move the mail to")
 	completeFlag(cmd, "target", a.completeQueues)
-	return a.selecting(cmd, j.selection, func(ctx context.Context) error {
-		if j.action.Queue == "" {
-			return usageErrorf("name the queue to move the mail to with --target")
+	a.selecting(cmd, j.selection, j.run)
+	readIDs := cmd.PreRunE
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		if last := len(args) - 1; j.action.Queue == "" && last >= 0 && !resemblesID(args[last]) {
+			j.action.Queue, args = args[last], args[:last]
 		}
-		return j.run(ctx)
-	})
+		if j.action.Queue != "" {
+			return readIDs(cmd, args)
+		}
+		failure := usageErrorf("name the queue to move the mail to, as the last argument or with --target")
+		if j.To != "" {
+			return failure.Hintf("--to selects by recipient, as in every command.")
+		}
+		return failure
+	}
+	return cmd
 }
+
+// resemblesID keeps an ID that is cut short from naming a new queue.
+func resemblesID(arg string) bool {
+	return arg == "-" || arg != mailqueue.DeadQueue && idShape.MatchString(arg)
+}
+
+var idShape = regexp.MustCompile(`^[[:xdigit:]]{4,}(\.\d*)?[*!]?$`)

@@ -22,9 +22,9 @@ for all. Rules take effect at once, survive a restart and use up no attempts.`
 
 // A ruleLine is the command line of pause, resume or throttle.
 type ruleLine struct {
-	queue string
-	all   bool
-	span  time.Duration
+	queue, domain string
+	all           bool
+	span          time.Duration
 }
 
 func (a *app) ruleFlags(cmd *cobra.Command, timed bool) *ruleLine {
@@ -32,6 +32,10 @@ func (a *app) ruleFlags(cmd *cobra.Command, timed bool) *ruleLine {
 	cmd.ValidArgsFunction = a.completeDestinations
 	textFlag(cmd, &line.queue, "queue", "only in the queue `NAME`")
 	completeFlag(cmd, "queue", a.completeQueues)
+	textFlag(cmd, &line.domain, "domain", "the destination, as a filter names it: `DOMAIN` or *.DOMAIN")
+	completeFlag(cmd, "domain", a.completeDestinations)
+	cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	cmd.Flags().Lookup("yes").Hidden = true // nothing is asked, but a script may pass it to every action
 	cmd.Flags().BoolVar(&line.all, "all", false, "every destination, as '*' does")
 	if timed {
 		durationFlag(cmd, &line.span, "for", "end by itself after `DURATION`, such as 30m or 1d")
@@ -39,10 +43,15 @@ func (a *app) ruleFlags(cmd *cobra.Command, timed bool) *ruleLine {
 	return line
 }
 
-// rule returns the rule for the destination in args, which --all or --queue can stand in for.
+// rule returns the rule for the destination in args, which --domain, --all or --queue can stand in for.
 func (l *ruleLine) rule(kind mailqueue.RuleKind, args []string) (mailqueue.Rule, error) {
 	rule := mailqueue.Rule{Kind: kind, Queue: l.queue, Destination: "*", Until: until(l.span)}
+	if l.domain != "" {
+		args = append([]string{l.domain}, args...)
+	}
 	switch {
+	case len(args) > 1:
+		return rule, usageErrorf("give a destination or --domain, not both")
 	case len(args) == 0 && !l.all && l.queue == "":
 		return rule, usageErrorf("name a destination, such as example.org, or give --all")
 	case len(args) == 0:
@@ -118,7 +127,7 @@ func (a *app) throttleCommand() *cobra.Command {
 	}
 	line := a.ruleFlags(cmd, true)
 	return a.online(cmd, func(ctx context.Context, args []string) error {
-		if len(args) == 1 && !line.all && line.queue == "" {
+		if len(args) == 1 && !line.all && line.queue == "" && line.domain == "" {
 			return usageErrorf("give a destination and a rate, such as: example.org 100/m")
 		}
 		rate := args[len(args)-1]

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,12 +72,16 @@ func choiceFlag(cmd *cobra.Command, target *string, name, usage string, choices 
 	completeFlag(cmd, name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// parseRate reads "10/s", "600/h", "5/10m" or a bare number, as mails a second.
+// spelledUnit finds the first letter of a unit that is written out.
+var spelledUnit = regexp.MustCompile(`(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?$`)
+
+// parseRate reads "10/s", "600/hour", "5/10m" or a bare number, as mails a second.
 func parseRate(text string) (float64, error) {
 	count, per, hasPeriod := strings.Cut(text, "/")
 	if !hasPeriod {
 		per = "s"
 	}
+	per = spelledUnit.ReplaceAllString(per, "$1$2$3$4")
 	period, err := scheduler.ParseDuration(per)
 	if err != nil {
 		period, err = scheduler.ParseDuration("1" + per)

@@ -21,6 +21,7 @@ import (
 func TestRates(t *testing.T) {
 	for text, want := range map[string]string{
 		"10": "10/s", "10/s": "10/s", "100/m": "100/m", "60/m": "1/s", "500/h": "500/h", "5/10m": "30/h", "1/d": "1/d", "0.5": "30/m",
+		"10/sec": "10/s", "10/min": "10/m", "7/minute": "7/m", "100/hour": "100/h", "5/10min": "30/h", "1/2hours": "12/d", "3/day": "3/d", "1/100ms": "10/s",
 	} {
 		if rate, err := parseRate(text); err != nil || formatRate(rate) != want {
 			t.Errorf("%s: got %s, %v; want %s", text, formatRate(rate), err, want)
