@@ -27,8 +27,12 @@ func (a *app) checkFolder(ctx context.Context, dir string, repair bool) (client.
 		return client.CheckTotals{}, err
 	}
 	lock, err := datadir.Lock(dir)
+	if errors.Is(err, datadir.ErrLocked) {
+		return client.CheckTotals{}, exit.Errorf(exit.TryLater, "a daemon is running on %s", dir).
+			Hintf("To check its spool, run this without --data, or stop it first.")
+	}
 	if err != nil {
-		return client.CheckTotals{}, exit.Errorf(exit.TryLater, "%w", err).Hintf("To check a running daemon's spool, run this without --data.")
+		return client.CheckTotals{}, exit.Errorf(exit.IO, "%w", err)
 	}
 	defer lock.Close()
 	ctx, stop := interruptible(ctx)

@@ -69,6 +69,9 @@ func ReadToken(dir string) (string, error) {
 	return token, nil
 }
 
+// ErrLocked means that another process has the data folder.
+var ErrLocked = errors.New("locked by another mailqueued")
+
 // A Dir is a data folder that this process has locked.
 type Dir struct {
 	path string
@@ -88,7 +91,7 @@ func Lock(path string) (*Dir, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		lock.Close()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, fmt.Errorf("the data folder %s is locked by another mailqueued; stop that one, or choose another --data", path)
+			return nil, fmt.Errorf("the data folder %s is %w; stop that one, or choose another --data", path, ErrLocked)
 		}
 		return nil, fmt.Errorf("locking the data folder %s: %w", path, err)
 	}

@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -69,7 +70,7 @@ func TestOneDaemonAtATime(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "data")
 	first := lock(t, path)
 	checkMode(t, path, 0o700)
-	if _, err := Lock(path); err == nil || !strings.Contains(err.Error(), "locked by another") {
+	if _, err := Lock(path); !errors.Is(err, ErrLocked) || !strings.Contains(err.Error(), path) {
 		t.Fatalf("a second lock got %v", err)
 	}
 	first.Close()
