@@ -45,12 +45,30 @@ func TestLongListsOfIDs(t *testing.T) {
 	equal(t, "the last progress", reported, task)
 }
 
+func TestAFailedTaskCarriesItsCause(t *testing.T) {
+	t.Parallel()
+	r := start(t, mailqueue.Config{})
+	r.on("/hold", func(w http.ResponseWriter, _ *http.Request) bool {
+		_, _ = io.WriteString(w, `{"id":"1","status":"failed","done":3,"ended":"2026-03-01T10:00:00Z","error":{"code":"no_space"}}`)
+		return true
+	})
+	task, err := r.Apply(r.ctx, mailqueue.Filter{Queue: "q"}, mailqueue.Action{Kind: mailqueue.ActionHold}, client.ActionOptions{})
+	is(t, err, mailqueue.ErrNoSpace)
+	is(t, task.Err, mailqueue.ErrNoSpace)
+	equal(t, "status", task.Status, client.TaskFailed)
+	equal(t, "done", task.Done, 3)
+}
+
 func TestAFilterIsNeverSilentlyWidened(t *testing.T) {
 	t.Parallel()
 	r := start(t, mailqueue.Config{})
 	r.enqueue(mailqueue.Mail{}, "")
 	none := mailqueue.Filter{Queue: "q", Match: func(*mailqueue.Envelope) bool { return false }}
-	for _, filter := range []mailqueue.Filter{{}, none, {Queue: "q", States: []mailqueue.State{""}}} {
+	for _, filter := range []mailqueue.Filter{
+		{}, none, {Queue: "q", States: []mailqueue.State{""}},
+		// These are what a script sends when its variable is empty.
+		{MessageID: "<>"}, {Domain: "."}, {Domain: "*."}, {From: "@"}, {To: "@."}, {To: "@*"}, {From: "@*."}, {Error: " "},
+	} {
 		_, err := r.Apply(r.ctx, filter, mailqueue.Action{Kind: mailqueue.ActionPurge}, client.ActionOptions{})
 		mentions(t, err, "bad ")
 	}

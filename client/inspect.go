@@ -14,18 +14,34 @@ import (
 	"example.com/mailqueued/scheduler"
 )
 
-// Status describes a daemon: its Version, its Hostname, its clock (Now), and the
-// Problem, if any, that keeps it from taking mail.
-type Status = wire.Status
+// Status describes a daemon.
+type Status struct {
+	Version  string `json:"version"`
+	Hostname string `json:"hostname"`
+	// Now is the time on the daemon's clock.
+	Now time.Time `json:"now"`
+	// Problem says why the daemon takes no mail. It is empty if all is well.
+	Problem string `json:"problem,omitempty"`
+}
 
 // Status asks the daemon how it is.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	return get[Status](ctx, c, "/v1/status", nil)
+	reply, err := get[wire.Status](ctx, c, "/v1/status", nil)
+	return Status(reply), err
 }
 
 func get[T any](ctx context.Context, c *Client, path string, query wire.Query) (reply T, err error) {
 	err = c.call(ctx, request{method: http.MethodGet, path: path, query: query}, &reply)
 	return reply, err
+}
+
+// convert turns the protocol's documents into this package's types.
+func convert[From, To any](documents []From, one func(From) To) []To {
+	var converted []To
+	for _, document := range documents {
+		converted = append(converted, one(document))
+	}
+	return converted
 }
 
 // Counts returns the counters of every queue, [mailqueue.TrashQueue] included.
@@ -164,10 +180,20 @@ type SummaryOptions struct {
 	Progress func(scanned, total int64)
 }
 
-// A SummaryRow sums up the mail of one Queue that has one Key: its Size, its
-// [mailqueue.Counts], when the Oldest was enqueued, when the next falls due
-// (NextDue), and the LastError.
-type SummaryRow = wire.SummaryRow
+// A SummaryRow sums up the mail of one queue that has one key.
+type SummaryRow struct {
+	Queue string `json:"queue"`
+	// Key is the destination, sender, error, user or client, as [SummaryOptions.By] says.
+	Key string `json:"key"`
+	// Size is the number of mails, in all states.
+	Size int64 `json:"size"`
+	mailqueue.Counts
+	// Oldest is when the oldest mail was enqueued.
+	Oldest time.Time `json:"oldest,omitzero"`
+	// NextDue is when the next mail is tried. It is zero if none waits for a time.
+	NextDue   time.Time `json:"next_due,omitzero"`
+	LastError string    `json:"last_error,omitempty"`
+}
 
 // Summary sums up the stored mail, largest row first.
 func (c *Client) Summary(ctx context.Context, options SummaryOptions) ([]SummaryRow, error) {
@@ -180,7 +206,7 @@ func (c *Client) Summary(ctx context.Context, options SummaryOptions) ([]Summary
 	query.AddBool("progress", options.Progress != nil)
 	for line, err := range lines[wire.SummaryLine](ctx, c, request{method: http.MethodGet, path: "/v1/summary", query: query}) {
 		if err != nil || line.Rows != nil {
-			return line.Rows, err
+			return convert(line.Rows, func(row wire.SummaryRow) SummaryRow { return SummaryRow(row) }), err
 		}
 		if line.ScanProgress != nil && options.Progress != nil {
 			options.Progress(line.Scanned, line.Total)
@@ -189,9 +215,12 @@ func (c *Client) Summary(ctx context.Context, options SummaryOptions) ([]Summary
 	return nil, c.stranger(nil)
 }
 
-// A Bucket has the Count of the scheduled mails that fall due Before a time,
-// and not in an earlier bucket. The last has no time, and holds the rest.
-type Bucket = wire.Bucket
+// A Bucket counts the scheduled mails that fall due before a time, and not in an earlier bucket.
+type Bucket struct {
+	// Before is zero in the last bucket, which holds the rest.
+	Before time.Time `json:"before,omitzero"`
+	Count  int64     `json:"count"`
+}
 
 // Timeline counts the scheduled mail of a queue, or of all if that is "", by
 // when it falls due. The bounds count from now, and must grow.
@@ -202,5 +231,5 @@ func (c *Client) Timeline(ctx context.Context, queue string, bounds ...time.Dura
 		query.Add("within", scheduler.FormatDuration(bound))
 	}
 	reply, err := get[wire.Timeline](ctx, c, "/v1/timeline", query)
-	return reply.Buckets, err
+	return convert(reply.Buckets, func(bucket wire.Bucket) Bucket { return Bucket(bucket) }), err
 }

@@ -12,24 +12,57 @@ import (
 	"example.com/mailqueued/mailqueue"
 )
 
-// A Task is a bulk action in the daemon. It has an ID, the Action, its Target
-// and its Filter as text, and a Status. Scanned moves towards Total, an
-// estimate. Done counts the mails changed, and Pending the leased ones that
-// change when their attempt ends. Ended is zero until the task is over, and the
-// method Err says why it failed.
-type Task = wire.Task
+// A Task is a bulk action in the daemon, at one moment.
+type Task struct {
+	ID     string               `json:"id"`
+	Action mailqueue.ActionKind `json:"action"`
+	// Target is the queue that a move puts the mail into.
+	Target string `json:"target,omitempty"`
+	// Filter describes the filter as query parameters, cut short if it is very long.
+	Filter string     `json:"filter"`
+	DryRun bool       `json:"dry_run,omitempty"`
+	Status TaskStatus `json:"status"`
+	// Scanned counts the mails that were looked at. It moves towards Total, an estimate.
+	Scanned int64 `json:"scanned"`
+	Total   int64 `json:"total"`
+	// Done counts the mails that were changed, or would be in a dry run.
+	Done int64 `json:"done"`
+	// Pending counts leased mails, which change when their attempt ends.
+	Pending   int64     `json:"pending"`
+	Submitted time.Time `json:"submitted"`
+	// Started is zero while the task waits for its turn, and Ended until it is over.
+	Started time.Time `json:"started,omitzero"`
+	Ended   time.Time `json:"ended,omitzero"`
+	// Err says why the task failed. It is nil unless Status is [TaskFailed].
+	Err error `json:"-"`
+}
 
 // TaskStatus says how far a [Task] has come.
-type TaskStatus = wire.TaskStatus
+type TaskStatus string
 
 // The statuses of a task.
 const (
-	TaskWaiting   = wire.TaskWaiting
-	TaskRunning   = wire.TaskRunning
-	TaskCompleted = wire.TaskCompleted
-	TaskCanceled  = wire.TaskCanceled
-	TaskFailed    = wire.TaskFailed
+	TaskWaiting   TaskStatus = "waiting"
+	TaskRunning   TaskStatus = "running"
+	TaskCompleted TaskStatus = "completed"
+	TaskCanceled  TaskStatus = "canceled"
+	TaskFailed    TaskStatus = "failed"
 )
+
+func taskOf(t wire.Task) Task {
+	return Task{
+		ID: t.ID, Action: t.Action, Target: t.Target, Filter: t.Filter, DryRun: t.DryRun, Status: TaskStatus(t.Status),
+		Scanned: t.Scanned, Total: t.Total, Done: t.Done, Pending: t.Pending,
+		Submitted: t.Submitted, Started: t.Started, Ended: t.Ended, Err: t.Err(),
+	}
+}
+
+// callTask sends a request whose reply is a task.
+func (c *Client) callTask(ctx context.Context, r request) (Task, error) {
+	var reply wire.Task
+	err := c.call(ctx, r, &reply)
+	return taskOf(reply), err
+}
 
 // ActionOptions shape a bulk action.
 type ActionOptions struct {
@@ -70,7 +103,7 @@ func (c *Client) Apply(ctx context.Context, filter mailqueue.Filter, action mail
 		case task.Status == TaskCanceled:
 			return task, ErrCanceled
 		case !task.Ended.IsZero():
-			return task, task.Err()
+			return task, task.Err
 		}
 		var next Task
 		if ctx.Err() != nil {
@@ -90,10 +123,10 @@ func (c *Client) Start(ctx context.Context, filter mailqueue.Filter, action mail
 	return c.start(ctx, filter, action, options, 0)
 }
 
-func (c *Client) start(ctx context.Context, filter mailqueue.Filter, action mailqueue.Action, options ActionOptions, wait time.Duration) (task Task, err error) {
+func (c *Client) start(ctx context.Context, filter mailqueue.Filter, action mailqueue.Action, options ActionOptions, wait time.Duration) (Task, error) {
 	form, err := remoteFilter(filter)
 	if err != nil {
-		return task, err
+		return Task{}, err
 	}
 	form.Add("target", action.Queue)
 	form.Add("reason", action.Reason)
@@ -101,25 +134,23 @@ func (c *Client) start(ctx context.Context, filter mailqueue.Filter, action mail
 	form.AddBool("dry_run", options.DryRun)
 	form.AddDuration("wait", wait)
 	path := "/v1/actions/" + url.PathEscape(string(action.Kind))
-	err = c.call(ctx, request{method: http.MethodPost, path: path, body: strings.NewReader(form.String())}, &task)
-	return task, err
+	return c.callTask(ctx, request{method: http.MethodPost, path: path, body: strings.NewReader(form.String())})
 }
 
 // Task returns a task as soon as it has ended, or wait has passed.
 func (c *Client) Task(ctx context.Context, id string, wait time.Duration) (Task, error) {
 	var query wire.Query
 	query.AddDuration("wait", wait)
-	return get[Task](ctx, c, "/v1/tasks/"+url.PathEscape(id), query)
+	return c.callTask(ctx, request{method: http.MethodGet, path: "/v1/tasks/" + url.PathEscape(id), query: query})
 }
 
 // Tasks returns the tasks since the daemon started, newest first.
 func (c *Client) Tasks(ctx context.Context) ([]Task, error) {
 	reply, err := get[wire.Tasks](ctx, c, "/v1/tasks", nil)
-	return reply.Tasks, err
+	return convert(reply.Tasks, taskOf), err
 }
 
 // CancelTask stops a task, and returns its final counts. What is done stays done.
-func (c *Client) CancelTask(ctx context.Context, id string) (task Task, err error) {
-	err = c.call(ctx, request{method: http.MethodDelete, path: "/v1/tasks/" + url.PathEscape(id)}, &task)
-	return task, err
+func (c *Client) CancelTask(ctx context.Context, id string) (Task, error) {
+	return c.callTask(ctx, request{method: http.MethodDelete, path: "/v1/tasks/" + url.PathEscape(id)})
 }

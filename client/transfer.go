@@ -43,9 +43,13 @@ func (c *Client) Export(ctx context.Context, filter mailqueue.Filter, w io.Write
 	return totals, err
 }
 
-// ImportTotals counts the Mails and Rules that an import has stored, and the
-// Repeated mails that an earlier one had.
-type ImportTotals = wire.ImportTotals
+// ImportTotals counts what an import has stored.
+type ImportTotals struct {
+	Mails int64 `json:"mails"`
+	// Repeated counts the mails that were skipped because an earlier import had stored them.
+	Repeated int64 `json:"repeated"`
+	Rules    int64 `json:"rules"`
+}
 
 // Import reads what [Client.Export] wrote. If it stops early, the error says
 // where, and the totals what was stored before. It can be repeated for 30 days
@@ -56,7 +60,7 @@ func (c *Client) Import(ctx context.Context, r io.Reader) (ImportTotals, error) 
 	body := watchedReader{r, func(err error) { cancel(fmt.Errorf("reading the export: %w", err)) }}
 	var reply wire.Imported
 	err := c.call(ctx, request{method: http.MethodPost, path: "/v1/import", body: body, failure: &reply}, &reply)
-	return reply.ImportTotals, err
+	return ImportTotals(reply.ImportTotals), err
 }
 
 // Backup writes the store's own backup to w, and returns its size.
@@ -69,9 +73,15 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (int64, error) {
 	return io.Copy(w, body)
 }
 
-// CheckTotals counts the Mails and Bytes that a check has read, the Problems it
-// found, and how many of them it Repaired.
-type CheckTotals = wire.CheckTotals
+// CheckTotals counts what a check of the store has seen.
+type CheckTotals struct {
+	// Mails and Bytes are how much it has read.
+	Mails int64 `json:"mails"`
+	Bytes int64 `json:"bytes"`
+	// Problems counts the faults that it found, and Repaired those of them that it mended.
+	Problems int64 `json:"problems"`
+	Repaired int64 `json:"repaired"`
+}
 
 // Check verifies the store, and mends what it can if repair is set. It calls
 // problem, if that is not nil, for each fault.
@@ -83,7 +93,7 @@ func (c *Client) Check(ctx context.Context, repair bool, problem func(string)) (
 		case err != nil:
 			return CheckTotals{}, err
 		case line.Totals != nil:
-			return *line.Totals, nil
+			return CheckTotals(*line.Totals), nil
 		case problem != nil && line.Problem != "":
 			problem(line.Problem)
 		}

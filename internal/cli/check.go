@@ -50,7 +50,7 @@ func (a *app) reportCheck(totals client.CheckTotals, repair bool) error {
 	if totals.Problems > 0 {
 		found = fmt.Sprintf("%s, %s repaired", display.Count(totals.Problems, "problem"), display.Number(totals.Repaired))
 	}
-	err := a.resultf(wire.CheckLine{Totals: &totals}, "Checked %s (%s): %s.", display.Count(totals.Mails, "mail"), display.Size(totals.Bytes), found)
+	err := a.resultf(wire.CheckLine{Totals: new(wire.CheckTotals(totals))}, "Checked %s (%s): %s.", display.Count(totals.Mails, "mail"), display.Size(totals.Bytes), found)
 	left := totals.Problems - totals.Repaired
 	if err != nil || left <= 0 {
 		return err

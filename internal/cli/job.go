@@ -66,7 +66,8 @@ func (j *job) isDestructive() bool {
 func (j *job) check() error {
 	switch {
 	case j.isOpen() && j.action.Kind != mailqueue.ActionFlush:
-		return usageErrorf("say which mail to %s, with IDs, a filter or --all", j.action.Kind)
+		return usageErrorf("say which mail to %s, with IDs, a filter or --all", j.action.Kind).
+			Hintf("For IDs from standard input, give - as the ID.")
 	case j.detach && len(j.IDs) > maxTaskIDs:
 		return usageErrorf("--detach takes at most %s IDs", display.Number(maxTaskIDs))
 	}
@@ -171,7 +172,7 @@ func (j *job) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return j.app.resultf(task, "%s", task.ID)
+	return j.app.resultf(taskJSON(task), "%s", task.ID)
 }
 
 // finish runs the action to its end. If it stops early, the count so far is still reported.
@@ -222,7 +223,7 @@ func (j *job) report(ctx context.Context, count tally) error {
 	err := j.app.resultf(count, "%s", sentence)
 	switch {
 	case count.Done+count.Pending == 0:
-		j.app.noteUnknownQueue(ctx, j.Queue)
+		j.app.noteSlip(ctx, j.Filter)
 	case count.Action == mailqueue.ActionDelete && !count.DryRun && j.app.notes.Width > 0:
 		j.app.notef("For a while, 'mailqueue restore' can bring deleted mail back from the trash.")
 	}

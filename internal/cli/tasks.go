@@ -13,6 +13,7 @@ import (
 	"example.com/mailqueued/client"
 	"example.com/mailqueued/internal/cli/display"
 	"example.com/mailqueued/internal/cli/exit"
+	"example.com/mailqueued/internal/wire"
 )
 
 func (a *app) tasksCommand() *cobra.Command {
@@ -43,7 +44,11 @@ func (a *app) listTasks(ctx context.Context) error {
 		return err
 	}
 	if a.json {
-		return printLines(a.out, tasks)
+		lines := make([]any, len(tasks))
+		for i, task := range tasks {
+			lines[i] = taskJSON(task)
+		}
+		return printLines(a.out, lines)
 	}
 	if len(tasks) == 0 {
 		a.notef("No task has run since the daemon started.")
@@ -76,14 +81,22 @@ func (a *app) showTask(ctx context.Context, name string, wait bool) error {
 	switch {
 	case err != nil:
 	case a.json:
-		err = a.out.JSON(task)
+		err = a.out.JSON(taskJSON(task))
 	default:
 		a.out.Fields(taskFields(task, time.Now())...)
 	}
 	if err == nil && wait && task.Status != client.TaskCompleted {
-		return cmp.Or(task.Err(), client.ErrCanceled)
+		return cmp.Or(task.Err, client.ErrCanceled)
 	}
 	return err
+}
+
+// taskJSON gives a task its error in the form that the HTTP API has.
+func taskJSON(task client.Task) any {
+	return struct {
+		client.Task
+		Error *wire.Error `json:"error,omitempty"`
+	}{task, wire.Fail(task.Err).Error}
 }
 
 func taskFields(task client.Task, now time.Time) []display.Field {
@@ -98,8 +111,8 @@ func taskFields(task client.Task, now time.Time) []display.Field {
 		{Label: "Submitted", Value: display.Moment(task.Submitted, now)},
 		{Label: "Ended", Value: display.Moment(task.Ended, now)},
 	}
-	if err := task.Err(); err != nil {
-		fields = append(fields, display.Field{Label: "Error", Value: err.Error(), Style: display.Red})
+	if task.Err != nil {
+		fields = append(fields, display.Field{Label: "Error", Value: task.Err.Error(), Style: display.Red})
 	}
 	return fields
 }
@@ -124,7 +137,7 @@ func (a *app) cancelCommand() *cobra.Command {
 		if task.Status == client.TaskCanceled {
 			outcome = "is canceled"
 		}
-		return a.resultf(task, "Task %s (%s) %s, after %s.", shortTaskID(task), taskAction(task), outcome, display.Count(task.Done, "mail"))
+		return a.resultf(taskJSON(task), "Task %s (%s) %s, after %s.", shortTaskID(task), taskAction(task), outcome, display.Count(task.Done, "mail"))
 	})
 }
 
