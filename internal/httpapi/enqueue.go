@@ -59,7 +59,7 @@ func (s *Server) enqueue(x *exchange) error {
 		return err
 	}
 	defer draft.Discard()
-	if _, err := draft.ReadFrom(x); err != nil {
+	if _, err := draft.ReadFrom(s.limited(x)); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(x.ctx, timeout)
@@ -145,7 +145,7 @@ func (s *Server) readMail(x *exchange, queue *mailqueue.Queue, frame *wire.Mail,
 	mail, refusal := frame.ToMail()
 	watched := &watchedBody{Reader: body}
 	if refusal == nil {
-		_, refusal = draft.ReadFrom(watched)
+		_, refusal = draft.ReadFrom(s.limited(watched))
 	}
 	if refusal == nil {
 		b.drafts, b.mails, b.places = append(b.drafts, draft), append(b.mails, mail), append(b.places, len(b.results))
@@ -160,6 +160,27 @@ func (s *Server) readMail(x *exchange, queue *mailqueue.Queue, frame *wire.Mail,
 	}
 	b.results = append(b.results, wire.Result{Failure: s.failure(x, refusal)})
 	return nil
+}
+
+// limited fails a mail's body that goes beyond [Config.MaxMailBytes].
+func (s *Server) limited(body io.Reader) io.Reader {
+	if s.config.MaxMailBytes <= 0 {
+		return body
+	}
+	return &limitedBody{Reader: body, limit: s.config.MaxMailBytes}
+}
+
+type limitedBody struct {
+	io.Reader
+	size, limit int64
+}
+
+func (b *limitedBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if b.size += int64(n); b.size > b.limit {
+		return 0, fmt.Errorf("%w: it may have %d bytes", mailqueue.ErrTooLarge, b.limit)
+	}
+	return n, err
 }
 
 // A watchedBody keeps how a body ended, which tells its faults from the broker's.

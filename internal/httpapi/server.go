@@ -48,6 +48,8 @@ type Config struct {
 	Logger *slog.Logger
 	// StallTimeout is how long an upload or a download may make no progress. It defaults to a minute.
 	StallTimeout time.Duration
+	// MaxMailBytes, unless 0, limits a new mail's body to less than the broker does.
+	MaxMailBytes int64
 
 	// Health says why no mail can be accepted, or returns nil. It defaults to the broker's.
 	Health func() error
