@@ -166,11 +166,15 @@ func (b *Broker) awaitRoom(ctx context.Context, queue string, e *entry, no *refu
 		if no.changed == nil || !no.undecided && !b.policyOf(queue).Block {
 			return false, no.err
 		}
+		closing := b.closing
+		if no.undecided {
+			closing = nil // the writes in progress end by themselves
+		}
 		select {
 		case <-no.changed:
 		case <-ctx.Done():
 			return false, fmt.Errorf("%w (%w)", no.err, ctx.Err())
-		case <-b.ctx.Done():
+		case <-closing:
 			return false, ErrClosed
 		}
 	}

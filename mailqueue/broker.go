@@ -53,7 +53,8 @@ type Config struct {
 	Logger *slog.Logger
 	// OnEvent, OnCommit and OnPromote, if set, are called after each event is
 	// durable, after each write to the store, and after scheduled mail has become
-	// ready. They may be called concurrently, and should be quick.
+	// ready. They may be called concurrently, should be quick, and must not wait for
+	// the broker. EventReplaced is in the history only.
 	OnEvent   func(Event)
 	OnCommit  func(took time.Duration, batches int)
 	OnPromote func(late time.Duration, mails int)
@@ -76,16 +77,17 @@ type Broker struct {
 	committer   committer
 	promoter    *scheduler.Loop
 	housekeeper *scheduler.Loop
-	ruleChanges sync.Mutex // orders the loading of rules, which reads the store
+	ruleChanges chan struct{} // see lockRules
 
-	ctx     context.Context // ends with the broker
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	closeOnce sync.Once
+	closing   chan struct{}   // closed, under mu, when Close begins
+	ctx       context.Context // ends with the broker
+	stop      context.CancelFunc
+	workers   sync.WaitGroup
 
 	// mu guards what follows, and every queueState, Consumer and Lease. It is never
 	// held across a call of the store, whose news takes it.
 	mu         sync.Mutex
-	closing    bool
 	queues     map[string]*queueState
 	leases     map[ID]*Lease
 	policies   []Policy
@@ -100,10 +102,12 @@ type Broker struct {
 // closes it, also when Open fails.
 func Open(store Store, config Config) (*Broker, error) {
 	b := &Broker{
-		store:  store,
-		config: config.withDefaults(),
-		queues: map[string]*queueState{},
-		leases: map[ID]*Lease{},
+		store:       store,
+		config:      config.withDefaults(),
+		queues:      map[string]*queueState{},
+		ruleChanges: make(chan struct{}, 1),
+		leases:      map[ID]*Lease{},
+		closing:     make(chan struct{}),
 	}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.committer.write = b.writeBatches
@@ -126,13 +130,15 @@ func Open(store Store, config Config) (*Broker, error) {
 
 // Close closes every consumer, which waits for its running handlers, and then
 // the store. Mail that is still leased is ready when the store is next opened.
-func (b *Broker) Close() error {
+// Producers that wait for room get [ErrClosed] first, since a handler may be one.
+func (b *Broker) Close() (err error) {
+	b.closeOnce.Do(func() { err = b.close() })
+	return err
+}
+
+func (b *Broker) close() error {
 	b.mu.Lock()
-	if b.closing {
-		b.mu.Unlock()
-		return nil
-	}
-	b.closing = true
+	close(b.closing)
 	var consumers []*Consumer
 	for _, q := range b.queues {
 		consumers = append(consumers, q.consumers...)

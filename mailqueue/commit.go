@@ -15,6 +15,7 @@ type committer struct {
 	mu      sync.Mutex
 	writing bool
 	next    *commitRound // gathers while a write is in progress
+	riders  *commitRound // waits to be taken along by the next write
 }
 
 type commitRound struct {
@@ -50,8 +51,40 @@ func (c *committer) commit(batches ...*Batch) {
 	}
 }
 
+// ride is commit for batches that hold nobody up. They wait a moment for a write
+// to share, where one of their own would keep the next mail waiting.
+func (c *committer) ride(batches ...*Batch) {
+	const patience = 2 * time.Millisecond
+	c.mu.Lock()
+	round, first := c.riders, c.riders == nil
+	if first {
+		round = &commitRound{done: make(chan struct{})}
+		c.riders = round
+	}
+	round.batches = append(round.batches, batches...)
+	c.mu.Unlock()
+	if first {
+		select {
+		case <-round.done:
+		case <-time.After(patience):
+			c.commit()
+		}
+	}
+	<-round.done
+}
+
 func (c *committer) writeAndPass(batches []*Batch) {
-	c.write(batches)
+	c.mu.Lock()
+	riders := c.riders
+	c.riders = nil
+	c.mu.Unlock()
+	if riders != nil {
+		defer close(riders.done)
+		batches = append(riders.batches, batches...)
+	}
+	if len(batches) > 0 {
+		c.write(batches)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.writing = c.next != nil; c.writing {
@@ -68,11 +101,13 @@ func (b *Broker) writeBatches(batches []*Batch) {
 }
 
 // commit writes the batches, and reports the events of those that were applied.
-func (b *Broker) commit(batches ...*Batch) {
+func (b *Broker) commit(batches ...*Batch) { b.commitBy(b.committer.commit, batches) }
+
+func (b *Broker) commitBy(commit func(...*Batch), batches []*Batch) {
 	if len(batches) == 0 {
 		return
 	}
-	b.committer.commit(batches...)
+	commit(batches...)
 	if b.config.OnEvent == nil {
 		return
 	}

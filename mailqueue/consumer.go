@@ -37,6 +37,8 @@ type ConsumerOptions struct {
 
 	// Route, if set, names the hop of each group. It is called under the broker's
 	// lock: it must be quick, and must not call the broker. It implies Serial.
+	// Since a hop's slot is free as soon as settling begins, a settle then waits up
+	// to 2 ms for another write whose sync it can share.
 	Route func(group string) Hop
 }
 
@@ -93,8 +95,10 @@ func (q *Queue) Consumer(options ConsumerOptions) (*Consumer, error) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closing {
+	select {
+	case <-b.closing:
 		return nil, ErrClosed
+	default:
 	}
 	state := b.queue(q.name)
 	c.queue, c.turn = state, state.nextTurn()

@@ -61,7 +61,13 @@ func (q *queueState) giveBack(l *Lease, kind EventKind) {
 	}
 	l.leaving = make(chan struct{})
 	l.lapse.stop()
-	q.unwanted = append(q.unwanted, &settling{lease: l, kind: kind, Settlement: Settlement{Result: Deferred}})
+	q.keepSettling(&settling{lease: l, kind: kind, Settlement: Settlement{Result: Deferred}})
+}
+
+// keepSettling leaves s to the dispatcher. No mail of the queue goes until the
+// store has answered, so nothing but the store may make s fail.
+func (q *queueState) keepSettling(s *settling) {
+	q.unwanted = append(q.unwanted, s)
 	q.wake()
 }
 

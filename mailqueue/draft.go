@@ -91,7 +91,7 @@ func (d *Draft) ReadFrom(r io.Reader) (int64, error) {
 	for d.err == nil {
 		n, err := r.Read(d.spare(1))
 		d.advance(n)
-		if err == io.EOF { //nolint:errorlint // only a bare EOF is the end; a wrapped one reports a cut
+		if err == io.EOF { // only a bare EOF is the end; a wrapped one reports a cut
 			break
 		}
 		if err != nil && d.err == nil {
@@ -124,7 +124,7 @@ func (d *Draft) advance(n int) {
 		d.err = fmt.Errorf("%w: its body may have %d bytes", ErrTooLarge, d.limit)
 	} else if len(buffer) > ChunkSize {
 		d.err = d.store(d.nextChunk(buffer[:ChunkSize]))
-		*d.buffer = append(buffer[:0], buffer[ChunkSize])
+		buffer[0], *d.buffer = buffer[ChunkSize], buffer[:1]
 	}
 }
 

@@ -42,7 +42,9 @@ func (ed *edit) conclude() error {
 
 func discard(drafts []*Draft) {
 	for _, d := range drafts {
-		d.Discard()
+		if d != nil {
+			d.Discard()
+		}
 	}
 }
 
@@ -70,7 +72,13 @@ const reasonExpired = "expired: its time to live ended"
 func (ed *edit) afterAttempt(ctx context.Context, e *Envelope) ([]*Envelope, error) {
 	if action := e.Pending; action.Kind != "" {
 		e.Pending = Action{}
-		return ed.act(ctx, e, action)
+		successors, err := ed.act(ctx, e, action)
+		if err == nil || ctx.Err() != nil {
+			return successors, err
+		}
+		// The operator is not there to hear of it, and the lease must be able to end.
+		ed.deadLetter(e, err.Error())
+		return []*Envelope{e}, nil
 	}
 	if e.expired(ed.now) {
 		ed.deadLetter(e, reasonExpired)

@@ -18,7 +18,7 @@ import (
 func Example() {
 	ctx := context.Background()
 	dir := must(os.MkdirTemp("", "spool"))
-	defer os.RemoveAll(dir)
+	defer os.RemoveAll(dir) //nolint:errcheck // it is a temporary folder
 
 	broker := must(mailqueue.Open(must(spool.Open(dir, spool.Options{})), mailqueue.Config{}))
 	defer broker.Close()
@@ -82,7 +82,7 @@ func ExampleLease_Settle() {
 		}},
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	for e, err := range broker.Browse(ctx, mailqueue.Filter{Queue: "outgoing"}) {
 		fmt.Println(must(e, err).State, e.Addresses())

@@ -38,6 +38,21 @@ func TestGroupsShareTheCapOfTheirHop(t *testing.T) {
 	})
 }
 
+func TestAnAckBehindAHopSharesTheNextSync(t *testing.T) {
+	var sizes []int
+	run(t, mailqueue.Config{OnCommit: func(_ time.Duration, batches int) { sizes = append(sizes, batches) }}, func(b *bench) {
+		c := b.consumer(byLetter(1, 0))
+		b.add(mail{Group: "a"}, "1")
+		first := b.take(c, "1")
+		acked := later(func() error { return first.Ack(b.ctx) })
+		b.add(mail{Group: "a"}, "2")
+		b.ok(<-acked)
+		start := time.Now()
+		b.drain(c, "2")
+		b.equal([]any{sizes, time.Since(start)}, []any{[]int{1, 2, 1}, 2 * time.Millisecond})
+	})
+}
+
 func TestAHopKeepsItsRate(t *testing.T) {
 	run(t, mailqueue.Config{}, func(b *bench) {
 		b.add(mail{Group: "a1"}, "1 3")

@@ -14,10 +14,7 @@ import (
 // same mail again stores nothing, and returns its ID with repeated set.
 func (b *Broker) Import(ctx context.Context, e *Envelope, body io.Reader) (id ID, repeated bool, err error) {
 	const window = 30 * 24 * time.Hour
-	if _, err := ParseState(string(e.State)); err != nil {
-		return 0, false, err
-	}
-	if err := cmp.Or(ValidateQueueName(e.Queue), validateAddress("key", e.Key), validateName("source", e.Source)); err != nil {
+	if err := validateImport(e); err != nil {
 		return 0, false, err
 	}
 	d, err := b.Queue(e.Queue).newDraft(ctx)
@@ -51,6 +48,17 @@ func (b *Broker) Import(ctx context.Context, e *Envelope, body io.Reader) (id ID
 	return cmp.Or(put.Repeats, d.id), put.Repeats != 0, nil
 }
 
+func validateImport(e *Envelope) error {
+	if e == nil {
+		return &InvalidError{"envelope", "it is nil"}
+	}
+	_, err := ParseState(string(e.State))
+	if err == nil && e.Source != "" {
+		err = validateOpenQueue("source", e.Source) // a restore goes there
+	}
+	return cmp.Or(err, ValidateQueueName(e.Queue), validateAddress("key", e.Key))
+}
+
 func (b *Broker) imported(foreign *Envelope, d *Draft) *Envelope {
 	now := b.now()
 	e := foreign.clone()
@@ -67,7 +75,8 @@ func (b *Broker) imported(foreign *Envelope, d *Draft) *Envelope {
 		e.Recipients[i].Error = clip(e.Recipients[i].Error, replyBytes(len(e.Recipients)))
 	}
 	e.Placement = Placement{Ordered: b.policyOf(e.Queue).Ordered}
-	if e.Pending.Validate() != nil {
+	e.Pending.Reason = clip(e.Pending.Reason, maxReplyBytes)
+	if e.Pending.Validate() != nil || e.Pending.Kind == ActionRestore && e.Source == "" {
 		e.Pending = Action{}
 	}
 	switch {

@@ -36,7 +36,8 @@ type Lease struct {
 	lapse    alarm
 	leaving  chan struct{} // set while the dispatcher gives it back; closed when it ends
 	ended    bool
-	settled  bool // by its holder
+	settled  bool  // by its holder
+	failure  error // why its holder could not settle it otherwise than by an ack
 }
 
 func (c *Consumer) newLease(mail Claimed, g grant) *Lease {
@@ -133,7 +134,7 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 		return &InvalidError{"lease", "it must be longer than zero"}
 	}
 	b := l.broker
-	for {
+	for b.ctx.Err() == nil {
 		b.mu.Lock()
 		live := b.liveLease(l.receipt)
 		if live != nil && live.leaving == nil {
@@ -155,6 +156,7 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 			return err
 		}
 	}
+	return ErrClosed
 }
 
 // revive leases a ready mail again under the receipt of a lease that has ended.
@@ -168,15 +170,19 @@ func (b *Broker) revive(ctx context.Context, r receipt, d time.Duration) error {
 	}
 	next := e.clone()
 	next.State, next.Placement.Lease = Leased, r.lease
-	if err := b.commitOne(&Batch{Changes: []Change{{Old: e, New: next}}}); err != nil {
-		return err
-	}
-	l := &Lease{Envelope: *next.clone(), broker: b, receipt: r, stored: next}
+	err = b.commitOne(&Batch{Changes: []Change{{Old: e, New: next}}})
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.leases[r.id] = l
-	l.lapseAfter(d)
-	return nil
+	switch {
+	case err == nil:
+		l := &Lease{Envelope: *next.clone(), broker: b, receipt: r, stored: next}
+		b.leases[r.id] = l
+		l.lapseAfter(d)
+	case !errors.Is(err, ErrConflict):
+		// The store may have leased the mail all the same, and nothing would end that lease.
+		b.queue(e.Queue).keepSettling(&settling{lease: b.endedLease(r), byHolder: true, Settlement: Settlement{Result: Deferred}})
+	}
+	return err
 }
 
 func (l *Lease) lapseAfter(d time.Duration) {

@@ -2,6 +2,7 @@ package mailqueue
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"time"
 )
@@ -24,7 +25,7 @@ func (b *Broker) promote(ctx context.Context) time.Time {
 
 func (b *Broker) tryLater(ctx context.Context, trouble string, err error) time.Time {
 	if ctx.Err() == nil {
-		b.config.Logger.Error(trouble+"; trying again", "error", err)
+		b.config.Logger.Error("background work failed; trying again", "error", fmt.Errorf("%s: %w", trouble, err))
 	}
 	return b.Now().Add(troublePause)
 }

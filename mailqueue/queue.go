@@ -43,8 +43,11 @@ func (q *Queue) Enqueue(ctx context.Context, mail Mail, body io.Reader) (ID, err
 }
 
 // EnqueueBatch enqueues mails, each with the body at its index, in order and
-// with a shared sync. Each has its own result.
+// with a shared sync. Each has its own result. If the lengths differ, all fail.
 func (q *Queue) EnqueueBatch(ctx context.Context, mails []Mail, bodies []io.Reader) ([]ID, []error) {
+	if errs := validatePairs("bodies", len(bodies), "mails", len(mails)); errs != nil {
+		return make([]ID, len(errs)), errs
+	}
 	drafts, errs := make([]*Draft, len(mails)), make([]error, len(mails))
 	for i := range mails {
 		drafts[i], errs[i] = q.draftOf(ctx, bodies[i])
@@ -53,9 +56,18 @@ func (q *Queue) EnqueueBatch(ctx context.Context, mails []Mail, bodies []io.Read
 }
 
 // EnqueueDrafts is [Queue.EnqueueBatch] for bodies that are already written.
-// It uses up the drafts.
+// It uses up the drafts, which must be this queue's.
 func (q *Queue) EnqueueDrafts(ctx context.Context, drafts []*Draft, mails []Mail) ([]ID, []error) {
+	if errs := validatePairs("drafts", len(drafts), "mails", len(mails)); errs != nil {
+		discard(drafts)
+		return make([]ID, len(errs)), errs
+	}
 	errs := make([]error, len(mails))
+	for i, d := range drafts {
+		if d == nil || *d.queue != *q {
+			errs[i] = &InvalidError{"drafts", "one is nil, or another queue's"}
+		}
+	}
 	return q.enqueue(ctx, drafts, mails, errs), errs
 }
 

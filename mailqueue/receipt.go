@@ -69,7 +69,11 @@ func (b *Broker) Lease(_ context.Context, receipt string) (*Lease, error) {
 	if l := b.liveLease(r); l != nil {
 		return l, nil
 	}
-	return &Lease{Envelope: Envelope{ID: r.id}, broker: b, receipt: r, ended: true}, nil
+	return b.endedLease(r), nil
+}
+
+func (b *Broker) endedLease(r receipt) *Lease {
+	return &Lease{Envelope: Envelope{ID: r.id}, broker: b, receipt: r, ended: true}
 }
 
 func (b *Broker) liveLease(r receipt) *Lease {

@@ -1,6 +1,7 @@
 package mailqueue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -109,13 +110,15 @@ func (c *Consumer) accept(mail Claimed, g grant) {
 	l := c.newLease(mail, g)
 	follows := l.group != nil && l.group.holds > 1
 	wanted := c.credit.asked > c.prefetched.Len() || !follows && c.credit.windowOpen(0)
-	if c.closed || !wanted || l.stored.Pending.Kind != "" {
+	if c.closed || !wanted || l.stored.Pending.Kind != "" || l.paused() {
 		c.queue.giveBack(l, "")
 		return
 	}
 	c.credit.prefetched += windowCost(l.stored.Size)
 	c.prefetched.Set(&l.prefetch, true)
 }
+
+func (l *Lease) paused() bool { return l.broker.pauseOf(l.stored.Queue, l.stored.Group) != nil }
 
 // recall gives a lease back without penalty, if no receive has seen it.
 func (l *Lease) recall() bool {
@@ -136,23 +139,25 @@ func (l *Lease) leavePrefetch() {
 
 // serve gives prefetched mail to the waiting receives, at the consumer's pace.
 func (c *Consumer) serve() {
+	// One reading decides both to stop and to set the alarm. With two, the wait could end between them.
+	wait := c.credit.pace.wait()
 	for len(c.waiters) > 0 {
 		w := c.waiters[0]
-		for len(w.leases) < w.most && c.prefetched.Len() > 0 && c.credit.pace.wait() == 0 {
+		for len(w.leases) < w.most && c.prefetched.Len() > 0 && wait == 0 {
 			l := c.prefetched.First().lease
 			if !l.stored.Expires.IsZero() && l.stored.expired(c.broker.Now()) {
 				l.recall() // which dead-letters it
 				continue
 			}
 			c.handOver(l)
-			w.leases = append(w.leases, l)
+			w.leases, wait = append(w.leases, l), c.credit.pace.wait()
 		}
 		if len(w.leases) == 0 {
 			break
 		}
 		c.endWait(w, nil)
 	}
-	if wait := c.credit.pace.wait(); wait > 0 && !c.closed && !c.paced.isSet() {
+	if wait > 0 && !c.closed && !c.paced.isSet() {
 		c.paced.set(&c.broker.mu, wait, func() {
 			c.serve()
 			c.queue.wakeIfWanted()
@@ -173,12 +178,16 @@ func (c *Consumer) handOver(l *Lease) {
 // Handle calls handler for each mail, on up to concurrency goroutines, and on
 // one at a time for an ordered group. Unless the handler has settled the mail,
 // a nil result acks it, and an error releases it to be offered again at once.
+// A mail that the handler failed to settle in another way is released, never acked.
 //
 // Handle returns when its handlers have: with ctx's error after ctx ends, which
 // the handlers see too, and with nil after [Consumer.Close], which lets them finish.
 func (c *Consumer) Handle(ctx context.Context, concurrency int, handler func(context.Context, *Lease) error) error {
 	if concurrency < 1 {
 		return &InvalidError{"concurrency", "it must be at least 1"}
+	}
+	if handler == nil {
+		return &InvalidError{"handler", "it is nil"}
 	}
 	mu := &c.broker.mu
 	mu.Lock()
@@ -215,6 +224,7 @@ func (c *Consumer) conclude(ctx context.Context, l *Lease, failure error) {
 	b := c.broker
 	b.mu.Lock()
 	settled := l.settled
+	failure = cmp.Or(failure, l.failure) // or a failed Retry would end as an ack
 	b.mu.Unlock()
 	if settled {
 		return
@@ -226,7 +236,6 @@ func (c *Consumer) conclude(ctx context.Context, l *Lease, failure error) {
 	if b.settle(context.WithoutCancel(ctx), []*settling{s}); s.err != nil && !errors.Is(s.err, ErrLeaseLost) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		c.queue.unwanted = append(c.queue.unwanted, s) // the dispatcher keeps trying
-		c.queue.wake()
+		c.queue.keepSettling(s)
 	}
 }

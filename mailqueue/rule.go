@@ -76,7 +76,8 @@ func (r Rule) setting() string {
 	return fmt.Sprintf("%s%x", ruleSetting, sha256.Sum256(identity))
 }
 
-// SetRule stores a rule, in place of one with the same identity. It takes effect at once.
+// SetRule stores a rule, in place of one with the same identity. It takes effect
+// at once, and a pause takes back the mail that consumers have prefetched.
 func (b *Broker) SetRule(ctx context.Context, rule Rule) error {
 	const largest = 64 << 10
 	if err := rule.validate(); err != nil {
@@ -89,12 +90,14 @@ func (b *Broker) SetRule(ctx context.Context, rule Rule) error {
 	if err != nil || len(value) > largest {
 		return &InvalidError{"rule", "it cannot be stored in 64 KiB of JSON"}
 	}
+	defer b.lockRules()()
 	return b.storeRules(ctx, map[string][]byte{rule.setting(): value})
 }
 
 // RemoveRule removes the rule with the same identity, or returns [ErrNotFound].
 // Mail that a rule has held stays held.
 func (b *Broker) RemoveRule(ctx context.Context, rule Rule) error {
+	defer b.lockRules()()
 	name := rule.setting()
 	if !slices.ContainsFunc(b.Rules(), func(r Rule) bool { return r.setting() == name }) {
 		return fmt.Errorf("%s rule: %w", rule.Kind, ErrNotFound)
@@ -112,6 +115,13 @@ func (b *Broker) Rules() []Rule {
 
 func (r Rule) ended(now time.Time) bool { return !r.Until.IsZero() && !r.Until.After(now) }
 
+// lockRules makes one step of looking at the rules, storing a change and loading
+// them again, so that the end of a rule cannot remove its renewal.
+func (b *Broker) lockRules() (unlock func()) {
+	b.ruleChanges <- struct{}{}
+	return func() { <-b.ruleChanges }
+}
+
 func (b *Broker) storeRules(ctx context.Context, settings map[string][]byte) error {
 	if err := b.commitOne(&Batch{Settings: settings}); err != nil {
 		return fmt.Errorf("storing a rule: %w", err)
@@ -121,8 +131,6 @@ func (b *Broker) storeRules(ctx context.Context, settings map[string][]byte) err
 
 // loadRules puts the stored rules into force.
 func (b *Broker) loadRules(ctx context.Context) error {
-	b.ruleChanges.Lock()
-	defer b.ruleChanges.Unlock()
 	settings, err := b.store.Settings(ctx)
 	if err != nil {
 		return fmt.Errorf("reading the rules: %w", err)
@@ -148,6 +156,7 @@ func (b *Broker) loadRules(ctx context.Context) error {
 // tendRules takes up other processes' changes and removes the rules that have
 // ended. It returns when the next one does.
 func (b *Broker) tendRules(ctx context.Context) (next time.Time, err error) {
+	defer b.lockRules()()
 	now := b.Now()
 	ended := map[string][]byte{}
 	b.mu.Lock()

@@ -32,8 +32,15 @@ type Settlement struct {
 }
 
 // SettleBatch settles each lease with the settlement at its index, with a shared
-// sync. Each has its own result.
+// sync. Each has its own result. If the lengths differ, or a lease is nil or
+// another broker's, all fail.
 func (b *Broker) SettleBatch(ctx context.Context, leases []*Lease, settlements []Settlement) []error {
+	if errs := validatePairs("settlements", len(settlements), "leases", len(leases)); errs != nil {
+		return errs
+	}
+	if slices.ContainsFunc(leases, func(l *Lease) bool { return l == nil || l.broker != b }) {
+		return slices.Repeat([]error{&InvalidError{"leases", "one is nil, or another broker's"}}, len(leases))
+	}
 	all := make([]*settling, len(leases))
 	for i, l := range leases {
 		all[i] = &settling{lease: l, kind: EventAttempted, byHolder: true, Settlement: settlements[i]}
@@ -68,7 +75,10 @@ func (b *Broker) settle(ctx context.Context, all []*settling) {
 	if len(all) == 0 {
 		return
 	}
-	b.beginSettling(all)
+	commit := b.committer.commit
+	if b.beginSettling(all) {
+		commit = b.committer.ride
+	}
 	var open []*settling
 	for _, s := range all {
 		if s.err = s.stageNew(ctx); s.err == nil {
@@ -84,7 +94,7 @@ func (b *Broker) settle(ctx context.Context, all []*settling) {
 			}
 			return batch == nil
 		})
-		b.commit(batches...)
+		b.commitBy(commit, batches)
 		open = slices.DeleteFunc(open, (*settling).conclude)
 	}
 	for _, s := range all {
@@ -93,15 +103,20 @@ func (b *Broker) settle(ctx context.Context, all []*settling) {
 	b.endSettling(all)
 }
 
-func (b *Broker) beginSettling(all []*settling) {
+// beginSettling frees the leases' hops. It reports whether that was all that
+// other mail waited for, so that the write need not hurry.
+func (b *Broker) beginSettling(all []*settling) (unhurried bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	unhurried = true
 	for _, s := range all {
+		unhurried = unhurried && s.lease.hop != nil && s.lease.group == nil && s.kind == EventAttempted
 		s.lease.freeHop()
 		if s.current = nil; !s.lease.ended {
 			s.current = s.lease.stored
 		}
 	}
+	return unhurried
 }
 
 func (b *Broker) endSettling(all []*settling) {
@@ -109,6 +124,9 @@ func (b *Broker) endSettling(all []*settling) {
 	defer b.mu.Unlock()
 	for _, s := range all {
 		if s.err != nil && !errors.Is(s.err, ErrLeaseLost) {
+			if s.byHolder && (s.Result != Delivered || s.detailed()) {
+				s.lease.failure = s.err
+			}
 			continue
 		}
 		s.lease.settled = s.lease.settled || s.byHolder
@@ -168,26 +186,27 @@ func (s *settling) conclude() bool {
 	return true
 }
 
+func (s *settling) detailed() bool { return len(s.Outcomes) > 0 || len(s.New) > 0 }
+
 // judge decides what a settlement may do to a mail that has changed since it
 // was received. e is nil if the mail is gone.
 func (s *settling) judge(e *Envelope) (applies bool, err error) {
 	r := s.lease.receipt
 	lost := fmt.Errorf("mail %s: %w", r.id, ErrLeaseLost)
-	detailed := len(s.Outcomes) > 0 || len(s.New) > 0
 	switch {
 	case e != nil && r.isFor(e) && r.outdatedBy(e):
 		return false, lost
 	case e != nil && e.State == Leased && e.Placement.Lease == r.lease:
 		return true, nil
 	case e == nil || !r.isFor(e) || s.kind != EventAttempted:
-	case detailed:
+	case s.detailed():
 		if e.State == Ready && (len(s.Outcomes) == 0 || len(s.Outcomes) == len(e.Recipients)) {
 			return true, nil
 		}
 	case s.Result != Deferred || e.State == Ready && s.RetryAfter > 0:
 		return true, nil
 	}
-	if detailed {
+	if s.detailed() {
 		return false, lost // not a word of it was stored, which the consumer must know
 	}
 	return false, nil

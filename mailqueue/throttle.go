@@ -28,6 +28,11 @@ func (b *Broker) enforce(rules []Rule) {
 		old.alarm.stop()
 	}
 	b.rules, b.throttles = rules, throttles
+	for _, l := range b.leases {
+		if l.prefetch.place.Inside() && l.paused() {
+			l.recall()
+		}
+	}
 	for _, q := range b.queues {
 		for _, g := range q.groups {
 			g.applyRules()

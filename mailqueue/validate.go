@@ -2,6 +2,7 @@ package mailqueue
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -82,6 +83,15 @@ func (m *Mail) validate() error {
 		return err
 	}
 	return validateName("idempotency key", m.IdempotencyKey)
+}
+
+// validatePairs returns nil if the two lists of a batch are equally long, and
+// else an error for each entry of the longer.
+func validatePairs(field string, n int, others string, want int) []error {
+	if n == want {
+		return nil
+	}
+	return slices.Repeat([]error{&InvalidError{field, fmt.Sprintf("there are %d for %d %s", n, want, others)}}, max(n, want))
 }
 
 // validateBulk bounds the envelopes of one submission, so that any change of

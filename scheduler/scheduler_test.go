@@ -14,13 +14,16 @@ import (
 
 func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"0": 0, "500ms": 500 * time.Millisecond, " 90s ": 90 * time.Second, "1h30m": 90 * time.Minute, "1.5d": 36 * time.Hour,
+		"0": 0, "500ms": 500 * time.Millisecond, "90s": 90 * time.Second, "1h30m": 90 * time.Minute, "1.5d": 36 * time.Hour,
 		"2w": 14 * 24 * time.Hour, "-5m": -5 * time.Minute, "106215d": 106215 * 24 * time.Hour,
 		"999999d": scheduler.Forever, "99999999999999999999999ms": scheduler.Forever, "-999999d": -scheduler.Forever,
 	} {
 		if got, err := scheduler.ParseDuration(text); got != want || err != nil {
 			t.Errorf("%q: got %v, %v; want %v", text, got, err, want)
 		}
+	}
+	if got, err := scheduler.ParseDuration(" 90s "); got != 90*time.Second || err != nil {
+		t.Errorf("with spaces around it: got %v, %v", got, err)
 	}
 	for _, text := range []string{"", "5", "-", "m", "5 m", "5M", "5min", "1h30", "1e3s", "1,5s", "--1s", strings.Repeat("1s", 999)} {
 		if got, err := scheduler.ParseDuration(text); err == nil {

@@ -181,8 +181,8 @@ func orderedRetryBlocksItsGroup(f *fixture) {
 
 func expiring(f *fixture) {
 	now := f.now()
-	in := func(hours time.Duration) func(*mailqueue.Envelope) {
-		return func(e *mailqueue.Envelope) { e.Expires = now.Add(hours * time.Hour) }
+	in := func(hours int) func(*mailqueue.Envelope) {
+		return func(e *mailqueue.Envelope) { e.Expires = now.Add(time.Duration(hours) * time.Hour) }
 	}
 	page := func(limit int) []*mailqueue.Envelope {
 		page, err := f.store.Expiring(f.Context(), queue, limit)
