@@ -164,7 +164,13 @@ func (a *attempt) writeMaildir() {
 	}
 	defer a.pool.release()
 	a.last.Host = a.route.Relay
+	written := fate{result: mailqueue.Delivered, status: "2.0.0", reason: "written to the maildir", success: bounce.Delivered}
+	hasCopy := map[string]bool{} // an address in both To and Cc often comes twice
 	for i, recipient := range a.lease.Recipients {
+		if hasCopy[recipient.Address] {
+			a.fates[i] = written
+			continue
+		}
 		if !mailtext.SafeAddress(a.lease.Sender) || !mailtext.SafeAddress(recipient.Address) {
 			a.fates[i] = failed("5.1.3", "an address is not valid in a header")
 			continue
@@ -179,7 +185,7 @@ func (a *attempt) writeMaildir() {
 			a.decideRest(deferred("4.3.0", err.Error()))
 			return
 		}
-		a.fates[i] = fate{result: mailqueue.Delivered, status: "2.0.0", reason: "written to the maildir", success: bounce.Delivered}
+		a.fates[i], hasCopy[recipient.Address] = written, true
 	}
 	a.ending = answered
 }

@@ -173,6 +173,15 @@ func TestMaildir(t *testing.T) {
 	}
 }
 
+func TestAnAddressGivenTwiceGetsOneFile(t *testing.T) {
+	dir := t.TempDir()
+	f := start(t, Config{Routes: []Route{{Relay: "maildir:" + dir}}})
+	f.attempt(f.send("bob@x.test", "eve@x.test", "bob@x.test"), 1, delivered, delivered, delivered)
+	if files := testenv.Maildir(dir); len(files) != 2 {
+		t.Errorf("got %q", files)
+	}
+}
+
 func TestOnlyMailThatWeVouchForIsSigned(t *testing.T) {
 	key, err := dkim.GenerateKey("home.test", "s", "ed25519")
 	if err != nil {
