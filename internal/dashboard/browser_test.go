@@ -141,7 +141,7 @@ func TestInABrowser(t *testing.T) {
 
 	t.Log("A mail's page has its attempts, and acts on it.")
 	v.enter("#find input", stuck.String())
-	v.see("main", "Why it waits", "attempt 1", "RCPT TO:<bob@stuck.example>", "Subject: "+markup)
+	v.see("main", "Why: it waits for its next try", "attempt 1", "RCPT TO:<bob@stuck.example>", "Subject: "+markup)
 	if strings.Contains(v.evaluate("document.body.innerText"), "secret text") {
 		t.Error("the page shows more than the header")
 	}

@@ -42,7 +42,7 @@ async function stored(mail, signal) {
   const transcript = mail.last_attempt?.transcript?.replaceAll("\r\n", "\n");
   const head = await header(mail.id, signal).catch((error) => `The body cannot be read: ${error.message}`);
   return panel([el("span", {}, el("code", {}, mail.id), " ", badge(mail.state)), buttons(actions, { id: mail.id, queue: mail.queue })],
-    mail.obstacle && el("p", { class: "obstacle" }, `Why it waits: ${mail.obstacle.detail}.`, mail.obstacle.until && [" That ends ", when(mail.obstacle.until), "."]),
+    mail.obstacle && el("p", { class: "obstacle" }, `Why: ${mail.obstacle.detail}.`, mail.obstacle.until && [" That ends ", when(mail.obstacle.until), "."]),
     facts(mail),
     table(mail.recipient_details ?? mail.recipients.map((/** @type {string} */ address) => ({ address })), [
       ["Recipient", (/** @type {any} */ to) => to.address, "name address"],
