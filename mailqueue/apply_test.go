@@ -27,7 +27,7 @@ func TestFilters(t *testing.T) {
 				{States: []mailqueue.State{mailqueue.Scheduled, mailqueue.Held}},
 			},
 			"3": {{Queue: "trash"}, {Queue: "trash", States: []mailqueue.State{mailqueue.Held}, Error: "DELETED"}},
-			"":  {{From: "ann"}, {From: "@"}, {Domain: "b.example"}, {Domain: "*.a.example"}, {Queue: "other", IDs: []mailqueue.ID{first}}},
+			"":  {{From: "ann"}, {Domain: "b.example"}, {Domain: "*.a.example"}, {Queue: "other", IDs: []mailqueue.ID{first}}},
 		} {
 			for _, f := range filters {
 				if got := b.list(f); got != want {
@@ -37,6 +37,7 @@ func TestFilters(t *testing.T) {
 		}
 		for field, f := range map[string]filter{
 			"state": {States: []mailqueue.State{"redy"}}, "client": {Client: "192.0.2"}, "domain": {Domain: "a@b"}, "older": {Older: -1},
+			"from": {From: "@"}, "message_id": {MessageID: "<>"},
 		} {
 			_, err := b.Apply(b.ctx, f, mailqueue.Action{Kind: mailqueue.ActionPurge}, nil)
 			b.invalid(err, field)

@@ -69,6 +69,15 @@ func (f Filter) Validate() error {
 	if strings.ContainsAny(strings.TrimPrefix(f.Domain, "*."), "*@ ") {
 		return &InvalidError{"domain", fmt.Sprintf("%.60q is not like example.org or *.example.org", f.Domain)}
 	}
+	// A script with an empty variable writes only the punctuation, which could match far more than was meant.
+	for _, field := range []struct{ name, value, punctuation string }{
+		{"from", f.From, "@*. "}, {"to", f.To, "@*. "}, {"domain", f.Domain, "*. "},
+		{"message_id", f.MessageID, "<> "}, {"error", f.Error, " \t\r\n"},
+	} {
+		if field.value != "" && strings.Trim(field.value, field.punctuation) == "" {
+			return &InvalidError{field.name, fmt.Sprintf("%.40q names nothing", field.value)}
+		}
+	}
 	if f.Older < 0 {
 		return &InvalidError{"older", "it cannot be negative"}
 	}

@@ -156,6 +156,29 @@ func TestAReleasedMailDoesNotReopenDeletedKeys(t *testing.T) {
 	})
 }
 
+func TestARestartResumesAtTheHeadOfALane(t *testing.T) {
+	s := newTracedSpool(t)
+	s.fill(2600, mailqueue.Mail{})
+	c := s.consumer(mailqueue.ConsumerOptions{LeaseTime: time.Hour})
+	ackBatches := func(n int) {
+		for range n {
+			leases, err := c.ReceiveBatch(s.Context(), 10)
+			s.ok(err)
+			s.ok(leases[len(leases)-1].AckThrough(s.Context()))
+		}
+	}
+	ackBatches(130)
+	leased := s.receive(s.consumer(mailqueue.ConsumerOptions{LeaseTime: time.Hour}), "")
+	ackBatches(70)
+	s.ok(s.broker.Close())
+	s.expectReads(map[byte]int{keyReady: 1500, keyEnvelope: 1}, func() { // 700 deleted keys and their old versions lie behind it
+		s.open()
+		if first := s.receive(s.consumer(mailqueue.ConsumerOptions{}), ""); first.ID != leased.ID {
+			t.Errorf("%s came before %s, which was leased", first.ID, leased.ID)
+		}
+	})
+}
+
 func TestMemoryDoesNotGrowWithWaitingMail(t *testing.T) {
 	s := newTracedSpool(t)
 	s.store.mu.Lock()

@@ -32,6 +32,7 @@ type group struct {
 	name     string
 	counters counters
 	leased   int64
+	writes   uint32
 	lanes    []*lane
 	due, age frontier
 

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -115,10 +116,36 @@ func (w *write) countersOf(e *mailqueue.Envelope) *counters {
 	if g := s.findGroup(name.queue, name.group); g != nil {
 		*c = g.counters
 		c.lanes, c.dueFloor = slices.Clone(c.lanes), g.due.low()
+		s.raiseFloors(g, c)
 	}
 	s.mu.Unlock()
 	w.declare(name.queue)
 	return c
+}
+
+// raiseFloors moves the lanes' stored starts up to their first mails, so that the
+// first claim after a restart does not walk all that has been deleted before them.
+// It has to go through the leases, so it acts only in one of so many writes.
+func (s *Store) raiseFloors(g *group, c *counters) {
+	const every = 64
+	if g.writes++; g.writes%every != 0 {
+		return
+	}
+	for i := range c.lanes {
+		l := &c.lanes[i]
+		floor := int64(math.MaxInt64)
+		if waiting := g.lane(l.laneKey); waiting.len() > 0 {
+			floor = waiting.low()
+		}
+		for _, mail := range s.leases {
+			if mail.Queue == g.queue.name && mail.Lane() == l.in(g.name) {
+				floor = min(floor, mail.Placement.Position)
+			}
+		}
+		if floor < math.MaxInt64 {
+			l.floor = floor
+		}
+	}
 }
 
 func (w *write) declare(queue string) {

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"errors"
-	"strings"
 
 	"example.com/mailqueued/mailqueue"
 )
@@ -32,24 +31,10 @@ func (p *Params) Filter() mailqueue.Filter {
 	f.Older = p.Duration("older", 0, 0)
 	f.After = parseOne(p, "after", mailqueue.ParseID)
 	f.Before = parseOne(p, "before", parseUpperBound)
-	p.refuseHollow(f)
 	if p.err == nil {
 		p.err = f.Validate()
 	}
 	return f
-}
-
-// refuseHollow fails a value that is only the punctuation around one, as a script
-// with an empty variable writes it. Most would match far more than was meant.
-func (p *Params) refuseHollow(f mailqueue.Filter) {
-	for _, field := range []struct{ name, value, punctuation string }{
-		{"from", f.From, "@*. "}, {"to", f.To, "@*. "}, {"domain", f.Domain, "*. "},
-		{"message_id", f.MessageID, "<> "}, {"error", f.Error, " \t\r\n"},
-	} {
-		if field.value != "" && strings.Trim(field.value, field.punctuation) == "" {
-			p.Failf(field.name, "%.40q names nothing", field.value)
-		}
-	}
 }
 
 // parseUpperBound refuses the ID 0, which a filter would take for "no bound".
