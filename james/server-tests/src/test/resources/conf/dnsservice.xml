@@ -1,4 +1,4 @@
-<!-- The tests use IP addresses only, so no name server is ever asked. -->
+<!-- The tests use IP addresses only, so James has nothing to look up. -->
 <dnsservice>
   <autodiscover>false</autodiscover>
 </dnsservice>

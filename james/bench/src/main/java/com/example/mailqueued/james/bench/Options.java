@@ -19,6 +19,7 @@ final class Options {
         new Option("systems", String.join(",", SYSTEMS), "ActiveMQ has no storm or memory row; its synced variant only a rate"),
         new Option("threads", "1,20,100", "rate: producers, and as many workers"),
         new Option("delayed", "0,1000,100000", "wait: delayed mails ahead of the fresh ones"),
+        new Option("load-limit", "90", "wait: seconds after which a system is measured with the delayed mail that it has by then"),
         new Option("storm", "100000", "storm: retries that fall due at once"),
         new Option("waiting", "1000000", "memory: delayed mails"),
         new Option("size", "4096", "bytes of a measured mail"),
@@ -41,7 +42,7 @@ final class Options {
         if (!ROWS.containsAll(words("rows")) || !SYSTEMS.containsAll(words("systems"))) {
             throw new IllegalArgumentException("unknown row or system");
         }
-        for (String name : List.of("threads", "storm", "waiting", "size", "backlog-size", "repeats", "seconds", "patience")) {
+        for (String name : List.of("threads", "storm", "waiting", "size", "backlog-size", "repeats", "seconds", "patience", "load-limit")) {
             require(name, "[1-9]\\d{0,8}", "positive");
         }
         List.of("delayed", "warm-up").forEach(name -> require(name, "\\d{1,9}", "whole"));

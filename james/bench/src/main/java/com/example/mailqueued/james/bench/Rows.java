@@ -26,6 +26,7 @@ import com.example.mailqueued.james.bench.Report.Figure;
 final class Rows {
     /** As many as James's sample configuration gives its spooler. */
     private static final int WORKERS = 20;
+    private static final int LOAD_STEP = 2000;
     private static final Duration FAR = Duration.ofDays(1);
     private static final Duration DRAIN_LIMIT = Duration.ofMinutes(10);
     private static final Duration REST = Duration.ofSeconds(20);
@@ -92,10 +93,9 @@ final class Rows {
     void waitBehindDelayed() throws Exception {
         Probes probes = new Probes(backend, message);
         try (AutoCloseable workers = backend.consume(WORKERS, probes::arrive, () -> {})) {
-            int loaded = 0;
-            for (int delayed : options.numbers("delayed")) {
-                backend.load(delayed - loaded, backlogMessage, () -> FAR);
-                loaded = delayed;
+            int delayed = 0;
+            for (int wanted : options.numbers("delayed")) {
+                delayed += loadWithinLimit(wanted - delayed);
                 boolean starved = false;
                 for (int i = 0; i < options.number("repeats") && !starved; i++) {
                     Instant end = Instant.now().plus(options.seconds("seconds"));
@@ -105,6 +105,18 @@ final class Rows {
                 }
             }
         }
+    }
+
+    /** Returns how many mails it could load. */
+    private int loadWithinLimit(int count) throws Exception {
+        Instant limit = Instant.now().plus(options.seconds("load-limit"));
+        int loaded = 0;
+        while (loaded < count && Instant.now().isBefore(limit)) {
+            int step = Math.min(LOAD_STEP, count - loaded);
+            backend.load(step, backlogMessage, () -> FAR);
+            loaded += step;
+        }
+        return loaded;
     }
 
     /** The wait of fresh mail from the moment when all retries fall due until the last is done. */
