@@ -97,7 +97,7 @@ func TestClockStepsStrandAndBounceNothing(t *testing.T) {
 	}
 	r := book.balance()
 	r.test, r.faults, r.note = "clock step", steps, "5 hours, either way"
-	if record(r); r.lost > 0 {
+	if record(t, r); r.lost > 0 {
 		t.Errorf("%d mails have not arrived", r.lost)
 	}
 }

@@ -83,5 +83,5 @@ func TestDamagedMailIsSetAsideAndTheRestFlows(t *testing.T) {
 	}
 	testenv.Eventually(t, "a report of each", func() bool { return strings.Count(tr.daemon.Log(), "set a damaged mail aside") == bodies })
 	r.test, r.faults, r.note = "flipped bits", tr.faults, fmt.Sprintf("%d damaged mails set aside, which are not counted here", dead.Held)
-	record(r)
+	record(t, r)
 }

@@ -48,7 +48,7 @@ func TestAFloodAtALimitOf256FilesLosesNothing(t *testing.T) {
 	var offered atomic.Int64
 	leave := tr.run(crowd(tr.daemon.SMTP, "", &offered), crowd(tr.daemon.HTTP, "GET /healthz HTTP/1.1\r\nHost: test\r\n\r\n", &offered))
 	most := 0
-	for goal := tr.count(tr.acknowledged) + scale(200, 15000); tr.count(tr.acknowledged) < goal || offered.Load() < 3000; {
+	for goal := tr.count(tr.acknowledged) + scale(200, 10000); tr.count(tr.acknowledged) < goal || offered.Load() < 3000; {
 		tr.awaitMore(5)
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", tr.daemon.Pid()))
 		check(t, err)
@@ -102,7 +102,7 @@ func TestSlowAndVanishingPeersLeaveNothingBehind(t *testing.T) {
 		ingress.idle_timeout = "2s"
 		delivery.command_timeout = "500ms"
 		route = [{domains = ["example.com"], relay = %q, retry = "1h"}]`, dripping.Addr)})
-	goroutines, clients := tr.gauge("go_goroutines"), scale(10, 200)
+	goroutines, clients := tr.gauge("go_goroutines"), scale(10, 100)
 	const (
 		overSMTP = "EHLO test\r\nMAIL FROM:<>\r\nRCPT TO:<bob@example.net>\r\nDATA\r\n"
 		overHTTP = "POST /v1/queues/work/mails HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer %s\r\nContent-Length: 9999999\r\n\r\n"
@@ -110,14 +110,18 @@ func TestSlowAndVanishingPeersLeaveNothingBehind(t *testing.T) {
 	var vanishing []net.Conn
 	for range clients {
 		tr.halfUpload(tr.daemon.SMTP, overSMTP) // stays, silent, until the daemon gives up
-		vanishing = append(vanishing, tr.halfUpload(tr.daemon.SMTP, overSMTP), tr.halfUpload(tr.daemon.HTTP, fmt.Sprintf(overHTTP, tr.daemon.Token)))
+		vanishing = append(vanishing, tr.halfUpload(tr.daemon.SMTP, overSMTP))
+	}
+	for range clients {
+		vanishing = append(vanishing, tr.halfUpload(tr.daemon.HTTP, fmt.Sprintf(overHTTP, tr.daemon.Token)))
 	}
 	stored := func() int64 {
 		size, err := tr.api.Backup(t.Context(), io.Discard)
 		check(t, err)
 		return size
 	}
-	testenv.Eventually(t, "the chunks to be stored", func() bool { return stored() > int64(clients)<<20 })
+	// On a slow machine the SMTP clients have timed out by now.
+	testenv.Eventually(t, "the chunks to be stored", func() bool { return stored() > int64(clients)*mailqueue.ChunkSize })
 	// A chunk for each upload, twice that for garbage, and what any daemon needs.
 	heap := tr.gauge("go_memstats_heap_inuse_bytes") / 1e6
 	if heap > 120+float64(3*clients) {

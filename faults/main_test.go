@@ -55,7 +55,9 @@ var results struct {
 	lines []result
 }
 
-func record(r result) {
+func record(t *testing.T, r result) {
+	t.Helper()
+	t.Logf("%+v", r)
 	results.Lock()
 	defer results.Unlock()
 	results.lines = append(results.lines, r)

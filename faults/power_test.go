@@ -73,7 +73,7 @@ func TestAPowerCutLosesMailIfSyncsAreSkipped(t *testing.T) {
 	tr.drain()
 	r := tr.balance()
 	r.test, r.faults, r.note = "power cut, no syncs", tr.faults, "the control, which must lose mail"
-	if record(r); r.lost == 0 {
+	if record(t, r); r.lost == 0 {
 		t.Errorf("none of %d mails is lost, so the cut is no cut", r.acknowledged)
 	}
 }

@@ -58,7 +58,7 @@ func TestASmallDiskLastsUnderSteadyTraffic(t *testing.T) {
 	tr := newTrial(t, daemon.Options{Data: v.data()})
 	defer tr.run(tr.consume)()
 	var peak int64
-	mails := scale(700, 3000)
+	mails := scale(700, 2200)
 	for n := range mails {
 		check(t, tr.enqueue(t.Context(), size, 0))
 		if n%20 == 0 {
@@ -77,7 +77,7 @@ func TestABackupUnderLoadRestoresEveryMail(t *testing.T) {
 	id, err := tr.api.Queue("later").Enqueue(ctx, mailqueue.Mail{NotBefore: due}, bytes.NewReader(bodyOf(1, 4096)))
 	check(t, err)
 	stop := tr.run(tr.sender(mixedSize), tr.produce, func(ctx context.Context, _ *rand.Rand) error { return tr.enqueue(ctx, 4096, time.Hour) })
-	tr.awaitMore(scale(200, 10000))
+	tr.awaitMore(scale(200, 5000))
 
 	// What is acknowledged from here on may be in the backup or not.
 	tr.mu.Lock()

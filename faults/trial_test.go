@@ -61,8 +61,10 @@ func (tr *trial) pause(most time.Duration) { time.Sleep(time.Duration(tr.random.
 // awaitMore waits until the daemon has acknowledged n more mails.
 func (tr *trial) awaitMore(n int) {
 	tr.t.Helper()
-	goal := tr.count(tr.acknowledged) + n
-	testenv.Eventually(tr.t, "mail to be accepted", func() bool { return tr.count(tr.acknowledged) >= goal })
+	for goal := tr.count(tr.acknowledged) + n; tr.count(tr.acknowledged) < goal; {
+		step := min(goal, tr.count(tr.acknowledged)+100) // a slow machine is no failure
+		testenv.Eventually(tr.t, "mail to be accepted", func() bool { return tr.count(tr.acknowledged) >= step })
+	}
 }
 
 var pauseAll = mailqueue.Rule{Kind: mailqueue.RulePause, Destination: "*"}
@@ -109,7 +111,7 @@ func (tr *trial) conclude(name, note string, args ...any) {
 	tr.drain()
 	r := tr.balance()
 	r.test, r.faults, r.note = name, tr.faults, fmt.Sprintf(note, args...)
-	record(r)
+	record(tr.t, r)
 	if r.acknowledged == 0 || r.lost > 0 || tr.garbled > 0 || tr.returned > 0 {
 		tr.t.Errorf("of %d acknowledged mails %d are lost; %d arrived garbled, and %d came back after their ack", r.acknowledged, r.lost, tr.garbled, tr.returned)
 	}

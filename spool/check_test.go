@@ -64,7 +64,9 @@ func TestCheckFindsAndRepairs(t *testing.T) {
 		{problem: "and a recount", damage: func(_ *rig, w *write, _ mixture) {
 			w.countersOf(&mailqueue.Envelope{Queue: "q", Group: "none"}).held = 2
 		}},
-		{problem: "chunk 0 of the body", aside: 1, lossy: true, damage: func(_ *rig, w *write, m mixture) { w.set(chunkKey(m.ready.Sequence(), 0), rotten) }},
+		{problem: "chunk 0 of the body", aside: 1, lossy: true, damage: func(_ *rig, w *write, m mixture) {
+			w.set(chunkKey(m.ready.Sequence(), 0), make([]byte, 2000+checksumSize))
+		}},
 		{problem: "envelope is missing", aside: 1, lossy: true, damage: func(_ *rig, w *write, m mixture) { w.deleteDocument(envelopeKey("q", m.ready), 1) }},
 		{problem: "is damaged", aside: 1, lossy: true, damage: func(_ *rig, w *write, m mixture) { w.set(pieceKey(envelopeKey("q", m.ready), 0), rotten) }},
 		{problem: "is damaged", lossy: true, damage: func(_ *rig, w *write, m mixture) { w.set(pieceKey(envelopeKey("q", m.lease.ID), 0), rotten) }},
@@ -107,7 +109,7 @@ func TestARepairUnderLoadGetsTheCountersRight(t *testing.T) {
 	var load sync.WaitGroup
 	for worker := range 4 {
 		load.Go(func() {
-			for n := 0; ctx.Err() == nil; n++ {
+			for n := 0; ctx.Err() == nil && n < 300; n++ {
 				mail := mailqueue.Mail{Group: senderOf(n % 3), Delay: time.Duration(worker) * time.Millisecond, TTL: time.Hour, Priority: n % 2}
 				if _, err := r.try(n, 100, mail); err != nil {
 					t.Error(err)

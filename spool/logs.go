@@ -72,7 +72,6 @@ type activeLog struct {
 	number    int
 	size      int64 // beyond which Badger starts the next
 	used      int64 // at most
-	paged     int64 // how far it is in the cache
 	allocated bool
 }
 
@@ -99,21 +98,11 @@ func (l *activeLog) need(n int64) (bytes int64, rotates bool) {
 	return bytes, rotates
 }
 
-// pageIn stays ahead of the kernel's own reading ahead, a MiB at a time.
-func (l *activeLog) pageIn(folder *disk.Folder, n int64) {
-	if goal := min(l.used+n, l.size) + mib; n > 0 && l.paged < goal {
-		folder.PageIn(l.kind.name(l.number), l.paged, goal+mib)
-		l.paged = goal + mib
-	}
-}
-
 // commit makes a write durable, unless the disk has no room for it.
 func (s *Store) commit(w *write) error {
 	if err := s.makeRoomFor(w.weight); err != nil {
 		return err
 	}
-	s.logs.wal.pageIn(s.folder, w.weight.wal)
-	s.logs.values.pageIn(s.folder, w.weight.values)
 	err := w.CommitAt(s.visible+1, nil)
 	if errors.Is(err, badger.ErrTxnTooBig) {
 		return err

@@ -97,8 +97,8 @@ func (r *rig) crash() {
 	for _, entry := range entries {
 		data, err := os.ReadFile(filepath.Join(r.dir, entry.Name()))
 		r.ok(err)
-		path := filepath.Join(image, entry.Name())
-		r.ok(errors.Join(os.WriteFile(path, bytes.TrimRight(data, "\x00"), 0o600), os.Truncate(path, int64(len(data)))))
+		path, used := filepath.Join(image, entry.Name()), min(len(data), mib) // by the few mails of a test
+		r.ok(errors.Join(os.WriteFile(path, data[:used], 0o600), os.Truncate(path, int64(len(data)))))
 	}
 	r.ok(r.broker.Close())
 	r.dir = image

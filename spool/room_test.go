@@ -113,8 +113,14 @@ func TestASmallCommitWritesLittleToTheDisk(t *testing.T) {
 		}
 		return usage.Oublock
 	}
-	r := newRig(t)
-	r.fill(3, 250<<10) // past the first pages of the value log
+	r := &rig{T: t, dir: t.TempDir()}
+	var err error
+	r.store, err = Open(r.dir, Options{}) // with value logs of the usual size
+	r.ok(err)
+	r.broker, err = mailqueue.Open(r.store, mailqueue.Config{})
+	r.ok(err)
+	defer r.broker.Close()
+	r.fill(40, 100<<10) // the pages grow as the log does
 	const commits = 40
 	before := written()
 	r.fill(commits, 2000)
@@ -182,8 +188,9 @@ func TestEmptyLogsFromAKillAreRemoved(t *testing.T) {
 	r := newRig(t)
 	r.fill(3, 2000)
 	r.crash()
-	for _, kind := range []fileKind{walFile, valueLogFile} {
-		r.ok(os.WriteFile(filepath.Join(r.dir, kind.name(2)), nil, 0o600))
+	// Badger makes a file before it gives it a size, and empties one before it removes it.
+	for _, name := range []string{walFile.name(2), valueLogFile.name(2), valueLogFile.name(0)} {
+		r.ok(os.WriteFile(filepath.Join(r.dir, name), nil, 0o600))
 	}
 	r.open()
 	r.expectDrain(3)

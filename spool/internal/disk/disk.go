@@ -103,16 +103,6 @@ func (f *Folder) UseSmallPages(name string, size int64) {
 	}
 }
 
-// PageIn brings a stretch of a file into the cache, as single pages. Left to
-// itself Linux maps a file that is written in order with pages of up to 2 MiB,
-// and each sync then writes a whole one for the few bytes that have changed.
-func (f *Folder) PageIn(name string, from, to int64) {
-	if file, err := os.Open(f.Path(name)); err == nil { // it is only advice
-		defer file.Close()
-		pageIn(int(file.Fd()), from, to)
-	}
-}
-
 // Space is what a volume has, and what an ordinary user may still take of it.
 type Space struct {
 	Total, Free int64 // bytes

@@ -24,13 +24,6 @@ func readAhead(fd int, size int64) {
 	}
 }
 
-func pageIn(fd int, from, to int64) {
-	const step = 128 << 10 // the most that one call is sure to read
-	for ; from < to; from += step {
-		_ = unix.Fadvise(fd, from, step, unix.FADV_WILLNEED)
-	}
-}
-
 // isRoot is false in a user namespace, whose root has no rights on the disk.
 var isRoot = sync.OnceValue(func() bool {
 	users, _ := os.ReadFile("/proc/self/uid_map")

@@ -13,5 +13,3 @@ func allocate(int, int64) error { return errors.ErrUnsupported }
 func readAhead(int, int64) {}
 
 func privileged(*unix.Statfs_t) int64 { return 0 }
-
-func pageIn(int, int64, int64) {}
