@@ -60,8 +60,14 @@ func (s *Store) newPool(size int32, durable bool) (*pgxpool.Pool, error) {
 		if err := s.configure(ctx, conn); err != nil {
 			return err
 		}
-		if err := skipLostIDs(ctx, conn); err != nil || durable {
+		if err := skipLostIDs(ctx, conn); err != nil {
 			return err
+		}
+		if waitWasCancelled(conn.PgConn()) {
+			return errUnreplicated
+		}
+		if durable {
+			return nil
 		}
 		_, err := conn.Exec(ctx, `SET synchronous_commit = off`)
 		return err
@@ -97,7 +103,16 @@ func (s *Store) configure(ctx context.Context, conn *pgx.Conn) error {
 		SET application_name = '`+s.applicationName()+`';
 		SET idle_in_transaction_session_timeout = `+strconv.FormatInt(idle.Milliseconds(), 10)+`;
 		SET default_transaction_isolation = 'read committed';
-		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+		SET client_min_messages = warning;
+
+		-- Set even where it is right, or a reload of the server's settings could lower it.
+		SELECT set_config('synchronous_commit', CASE WHEN given IN ('off', 'local') THEN 'on' ELSE given END, false)
+		FROM current_setting('synchronous_commit') AS given;
+
+		-- The listener is always idle, and a vacuum or a migration takes as long as it takes.
+		SET idle_session_timeout = 0;
+		SET statement_timeout = 0;
+		SET lock_timeout = 0;
 
 		-- Each statement has one good plan, whatever the statistics of the moment say.
 		SET plan_cache_mode = force_generic_plan;

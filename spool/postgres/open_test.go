@@ -59,6 +59,7 @@ func TestBadURLGivesOneLineWithoutThePassword(t *testing.T) {
 		"postgres://mailqueued:12/hunter2" + at:                                           "%2F",
 		"postgres://mailqueued:a@hunter2" + at:                                            "%40",
 		"postgres://mailqueued:a?hunter2" + at:                                            "%3F",
+		"postgres://mailqueued:hunter2#a" + at:                                            "password authentication failed",
 		"postgres://mailqueued:hunter2%zz" + at:                                           "bad PostgreSQL URL",
 		"postgres://mailqueued:hunter2/postgres":                                          "invalid port",
 		"postgres://mailqueued:hunter2" + at + "?sslmode=perhaps":                         "sslmode",

@@ -143,11 +143,7 @@ func (t *transaction) commit(ctx context.Context) error {
 	if batch.Len() == 0 {
 		return nil
 	}
-	backend := t.conn.Conn().PgConn().PID()
-	if err := t.conn.SendBatch(ctx, batch).Close(); err != nil {
-		if !refused(err) {
-			t.loose.add(looseEnd{backend: backend, tokens: t.leasedVersions()})
-		}
+	if err := t.sendWrites(ctx, batch); err != nil {
 		return err
 	}
 	if len(r.Lanes) > 0 {
@@ -159,6 +155,21 @@ func (t *transaction) commit(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// sendWrites fails if the batch is not known to be durable, although it may then have been applied.
+func (t *transaction) sendWrites(ctx context.Context, batch *pgx.Batch) error {
+	conn := t.conn.Conn().PgConn()
+	backend := conn.PID()
+	err := t.conn.SendBatch(ctx, batch).Close()
+	switch {
+	case err == nil && waitWasCancelled(conn):
+		t.loose.add(looseEnd{tokens: t.leasedVersions()})
+		return errUnreplicated
+	case err != nil && !refused(err):
+		t.loose.add(looseEnd{backend: backend, tokens: t.leasedVersions()})
+	}
+	return err
 }
 
 // leasedVersions identifies the leases that the transaction takes. Their own

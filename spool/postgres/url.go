@@ -46,6 +46,7 @@ func parseURL(url string) (target, error) {
 		return target{}, errors.New(parseFailure(err))
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
+	config.OnNotice = noteCancelledWait
 	if config.ValidateConnect == nil { // of several hosts, only the primary will do
 		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
