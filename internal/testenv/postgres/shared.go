@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -34,6 +35,9 @@ func SharedAddr() string { return shared.Addr }
 
 // Main runs a package's tests, and then ends the shared server.
 func Main(m *testing.M) {
+	// These tests mostly wait for takeovers and polls, so more can run at once than
+	// there are cores. The command line, which is read later, overrides this.
+	_ = flag.Set("test.parallel", "6") // the flag exists, and takes a number
 	m.Run()
 	if shared == nil {
 		return
