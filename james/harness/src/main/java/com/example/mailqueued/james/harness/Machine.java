@@ -2,6 +2,7 @@ package com.example.mailqueued.james.harness;
 
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.net.BindException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Files;
@@ -9,12 +10,16 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Random;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
 
 /** Ports, folders and commands. */
 public final class Machine {
     /** How long to wait for something that must happen. A busy machine is slow. */
     public static final Duration PATIENCE = Duration.ofMinutes(2);
+
+    private static final AtomicInteger NEXT_PORT = new AtomicInteger(new Random().nextInt(20_000, 30_000));
 
     private Machine() {}
 
@@ -27,9 +32,19 @@ public final class Machine {
         return Path.of(System.getProperty("java.home"), "bin", "java").toString();
     }
 
+    /**
+     * Returns a port below the range that systems give out for port 0. A server here may start late, or be
+     * down for a while, and a port from that range would not stay free.
+     */
     public static int freePort() throws IOException {
-        try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-            return socket.getLocalPort();
+        for (int tries = 1;; tries++) {
+            try (ServerSocket socket = new ServerSocket(NEXT_PORT.getAndIncrement(), 1, InetAddress.getLoopbackAddress())) {
+                return socket.getLocalPort();
+            } catch (BindException e) {
+                if (tries == 100) {
+                    throw e;
+                }
+            }
         }
     }
 
