@@ -66,7 +66,8 @@ final class Api {
     List<Optional<DaemonException>> settle(List<ObjectNode> settlements) throws DaemonException {
         ObjectNode request = Http.JSON.createObjectNode();
         request.putArray("settlements").addAll(settlements);
-        return refusals(call("POST", "/v1/settle", Content.of(request.toString().getBytes(UTF_8)), "results"), settlements.size());
+        Content json = new Body.InMemory(request.toString().getBytes(UTF_8));
+        return refusals(call("POST", "/v1/settle", json, "results"), settlements.size());
     }
 
     private List<Optional<DaemonException>> refusals(JsonNode reply, int expected) throws DaemonException {

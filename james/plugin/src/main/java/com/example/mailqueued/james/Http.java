@@ -37,25 +37,11 @@ final class Http {
 
     /** A request's body, which can be written again for a retry. */
     interface Content {
-        Content NONE = of(new byte[0]);
+        Content NONE = new Body.InMemory(new byte[0]);
 
         long size();
 
         void writeTo(OutputStream out) throws IOException;
-
-        static Content of(byte[] bytes) {
-            return new Content() {
-                @Override
-                public long size() {
-                    return bytes.length;
-                }
-
-                @Override
-                public void writeTo(OutputStream out) throws IOException {
-                    out.write(bytes);
-                }
-            };
-        }
     }
 
     private final MailqueuedSettings settings;
