@@ -75,6 +75,7 @@ type Broker struct {
 	store       Store
 	config      Config
 	committer   committer
+	troubles    troubles
 	promoter    *scheduler.Loop
 	housekeeper *scheduler.Loop
 	ruleChanges chan struct{} // see lockRules

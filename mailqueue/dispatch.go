@@ -102,7 +102,7 @@ func (q *queueState) retire() bool {
 // pauseAfter tells immediate receives of a store's failure, and waits before the next try.
 func (q *queueState) pauseAfter(err error) {
 	b := q.broker
-	if b.ctx.Err() == nil {
+	if b.ctx.Err() == nil && b.troubles.isNews("cannot hand out mail of the queue "+q.name) {
 		b.config.Logger.Error("cannot hand out mail; trying again", "queue", q.name, "error", err)
 	}
 	b.mu.Lock()
