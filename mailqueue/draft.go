@@ -1,6 +1,7 @@
 package mailqueue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,16 +47,35 @@ func (q *Queue) newDraft(ctx context.Context) (*Draft, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting a mail: %w", err)
 	}
-	buffer, _ := chunkBuffers.Get().(*[]byte)
-	return &Draft{queue: q, id: id, buffer: buffer, limit: q.broker.config.MaxBodyBytes}, nil
+	return q.draftWith(id), nil
 }
 
-func (q *Queue) draftOf(ctx context.Context, body io.Reader) (*Draft, error) {
-	d, err := q.Draft(ctx)
-	if err != nil {
+func (q *Queue) draftWith(id ID) *Draft {
+	buffer, _ := chunkBuffers.Get().(*[]byte)
+	return &Draft{queue: q, id: id, buffer: buffer, limit: q.broker.config.MaxBodyBytes}
+}
+
+// newIDs starts n submissions, at once if the store can.
+func (q *Queue) newIDs(ctx context.Context, n int) (ids []ID, err error) {
+	if err := cmp.Or(validateOpenQueue("queue", q.name), ctx.Err()); err != nil {
 		return nil, err
 	}
-	return d, d.fill(body)
+	if store, ok := q.broker.store.(bulkIDs); ok {
+		ids, err = store.NewIDs(ctx, n)
+	} else {
+		ids = make([]ID, n)
+		for i := 0; i < n && err == nil; i++ {
+			ids[i], err = q.broker.store.NewID(ctx)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("starting a mail: %w", err)
+	}
+	return ids, nil
+}
+
+type bulkIDs interface {
+	NewIDs(ctx context.Context, n int) ([]ID, error)
 }
 
 // fill reads the whole body, and discards the draft if it cannot.

@@ -1,6 +1,7 @@
 package mailqueue
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -49,8 +50,12 @@ func (q *Queue) EnqueueBatch(ctx context.Context, mails []Mail, bodies []io.Read
 		return make([]ID, len(errs)), errs
 	}
 	drafts, errs := make([]*Draft, len(mails)), make([]error, len(mails))
+	ids, err := q.newIDs(ctx, len(mails))
 	for i := range mails {
-		drafts[i], errs[i] = q.draftOf(ctx, bodies[i])
+		if errs[i] = cmp.Or(err, ctx.Err()); errs[i] == nil {
+			drafts[i] = q.draftWith(ids[i])
+			errs[i] = drafts[i].fill(bodies[i])
+		}
 	}
 	return q.enqueue(ctx, drafts, mails, errs), errs
 }

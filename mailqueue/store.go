@@ -22,7 +22,8 @@ type Store interface {
 	Now() time.Time
 
 	// NewID starts a submission. The ID is plain, and greater than any that was
-	// returned before the call.
+	// returned before the call. A store for which that costs a round trip may also
+	// have NewIDs(ctx context.Context, n int) ([]ID, error), which a batch then uses.
 	NewID(ctx context.Context) (ID, error)
 
 	// Commit applies the batches in order, with as few syncs as it can, and sets

@@ -27,32 +27,41 @@ type idOrder struct {
 
 // NewID implements [mailqueue.Store].
 func (s *Store) NewID(ctx context.Context) (mailqueue.ID, error) {
-	if err := ctx.Err(); err != nil {
+	ids, err := s.NewIDs(ctx, 1)
+	if err != nil {
 		return 0, err
 	}
-	order, place := s.ids.join()
+	return ids[0], nil
+}
+
+// NewIDs is like n calls of [Store.NewID], in one round trip.
+func (s *Store) NewIDs(ctx context.Context, n int) ([]mailqueue.ID, error) {
+	if err := ctx.Err(); err != nil || n <= 0 {
+		return nil, err
+	}
+	order, place := s.ids.join(n)
 	if place == 0 {
 		s.fill(ctx, order)
 	}
 	select {
 	case <-order.done:
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return nil, ctx.Err()
 	}
 	if order.err != nil {
-		return 0, order.err
+		return nil, order.err
 	}
-	return mailqueue.NewID(uint64(order.sequences[place]), 0), nil
+	return column(order.sequences[place:place+n], func(sequence int64) mailqueue.ID { return mailqueue.NewID(uint64(sequence), 0) }), nil
 }
 
-func (i *idSource) join() (order *idOrder, place int) {
+func (i *idSource) join(n int) (order *idOrder, place int) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.next == nil {
 		i.next = &idOrder{done: make(chan struct{})}
 	}
-	i.next.count++
-	return i.next, i.next.count - 1
+	i.next.count += n
+	return i.next, i.next.count - n
 }
 
 func (s *Store) fill(ctx context.Context, order *idOrder) {
