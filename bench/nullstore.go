@@ -44,7 +44,7 @@ func (s *nullStore) NewID(context.Context) (mailqueue.ID, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sequence++
-	return mailqueue.NewID(s.sequence, 0), nil
+	return mailqueue.MakeID(s.sequence, 0), nil
 }
 
 func (s *nullStore) Commit(_ context.Context, batches []*mailqueue.Batch) {

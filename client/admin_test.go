@@ -31,7 +31,7 @@ func TestLongListsOfIDs(t *testing.T) {
 	first, _, last := r.enqueue(mailqueue.Mail{}, ""), r.enqueue(mailqueue.Mail{}, ""), r.enqueue(mailqueue.Mail{}, "")
 	filter := mailqueue.Filter{IDs: []mailqueue.ID{last, first, last}}
 	for i := range uint64(6000) {
-		filter.IDs = append(filter.IDs, mailqueue.NewID(last.Sequence()+1+i, 0))
+		filter.IDs = append(filter.IDs, mailqueue.MakeID(last.Sequence()+1+i, 0))
 	}
 	ids, err := r.browse(filter)
 	ok(t, err)

@@ -95,7 +95,7 @@ func TestErrorsAreTheBrokers(t *testing.T) {
 	r.enqueue(mailqueue.Mail{}, "")
 	_, err := r.queue.Enqueue(r.ctx, mailqueue.Mail{}, nil)
 	is(t, err, mailqueue.ErrFull)
-	_, err = r.Body(r.ctx, mailqueue.NewID(1<<40, 0))
+	_, err = r.Body(r.ctx, mailqueue.MakeID(1<<40, 0))
 	is(t, err, mailqueue.ErrNotFound)
 	mentions(t, r.Queue("..").Declare(r.ctx), "bad queue")
 }

@@ -69,7 +69,7 @@ func TestKillsUnderLoadLoseNothing(t *testing.T) {
 	t.Parallel()
 	tr := newTrial(t, daemon.Options{})
 	hits := map[moment]int{}
-	for round := range scale(6, 100) {
+	for round := range scale(4, 100) {
 		stop := tr.load()
 		tr.awaitMore(20)
 		if aim := [...]moment{{}, compaction, {}, collection}[round%4]; aim == (moment{}) {

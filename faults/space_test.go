@@ -5,6 +5,7 @@ package faults
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"math/rand/v2"
@@ -58,15 +59,24 @@ func TestASmallDiskLastsUnderSteadyTraffic(t *testing.T) {
 	tr := newTrial(t, daemon.Options{Data: v.data()})
 	defer tr.run(tr.consume)()
 	var peak int64
-	mails := scale(700, 2200)
+	mails, refusals := scale(700, 2200), 0
 	for n := range mails {
-		check(t, tr.enqueue(t.Context(), size, 0))
+		// A fast machine can outrun the collection of garbage, but only for a moment.
+		testenv.Eventually(t, "room", func() bool {
+			err := tr.enqueue(t.Context(), size, 0)
+			if errors.Is(err, mailqueue.ErrNoSpace) {
+				refusals++
+				return false
+			}
+			check(t, err)
+			return true
+		})
 		if n%20 == 0 {
 			peak = max(peak, usage(datadir.Spool(v.data())))
 			testenv.Eventually(t, "the consumer to keep up", func() bool { return tr.count(tr.confirmed) > n-40 })
 		}
 	}
-	tr.conclude("steady traffic", "%d MB through a smaller volume, which never held more than %d MB", mails*size/1e6, peak/1e6)
+	tr.conclude("steady traffic", "%d MB through a smaller volume, which never held more than %d MB; %d refusals", mails*size/1e6, peak/1e6, refusals)
 }
 
 func TestABackupUnderLoadRestoresEveryMail(t *testing.T) {

@@ -116,7 +116,7 @@ func (b *Broker) newPut(e *Envelope, last Chunk) (*Put, error) {
 	}
 	if len(parts) > 1 {
 		for i, part := range parts {
-			part.ID = NewID(e.ID.Sequence(), i+1)
+			part.ID = MakeID(e.ID.Sequence(), i+1)
 		}
 	}
 	return &Put{Last: last, Envelopes: parts}, nil

@@ -103,7 +103,7 @@ func (f Filter) withoutIDs() Filter {
 func (f *Filter) matchesPlace(e *Envelope) bool {
 	return (f.Queue == e.Queue || f.Queue == "" && e.Queue != TrashQueue) &&
 		e.ID > f.After && (f.Before == 0 || e.ID < f.Before) &&
-		(len(f.IDs) == 0 || slices.Contains(f.IDs, e.ID) || slices.Contains(f.IDs, NewID(e.ID.Sequence(), 0))) &&
+		(len(f.IDs) == 0 || slices.Contains(f.IDs, e.ID) || slices.Contains(f.IDs, MakeID(e.ID.Sequence(), 0))) &&
 		(len(f.States) == 0 || slices.Contains(f.States, e.State)) &&
 		(f.Group == "" || f.Group == e.Group)
 }

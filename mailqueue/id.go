@@ -20,9 +20,9 @@ const (
 	maxSequence = 1<<(63-partBits) - 1 // an ID fits a signed 64-bit integer
 )
 
-// NewID builds an ID from a submission's sequence number, of at most 49 bits,
+// MakeID builds an ID from a submission's sequence number, of at most 49 bits,
 // and a part number. It is meant for a [Store].
-func NewID(sequence uint64, part int) ID { return ID(sequence<<partBits | uint64(part)&maxPart) }
+func MakeID(sequence uint64, part int) ID { return ID(sequence<<partBits | uint64(part)&maxPart) }
 
 // Sequence returns the number of the submission, which its parts share.
 func (id ID) Sequence() uint64 { return uint64(id) >> partBits }
@@ -56,7 +56,7 @@ func ParseID(text string) (ID, error) {
 	if err != nil || isPart && part == 0 {
 		return 0, &InvalidError{"id", fmt.Sprintf("%.40q is not a mail ID, which looks like 3A7F21C004 or 3A7F21C004.2", text)}
 	}
-	return NewID(sequence, int(part)), nil
+	return MakeID(sequence, int(part)), nil
 }
 
 // MarshalText implements [encoding.TextMarshaler].

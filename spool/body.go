@@ -120,7 +120,7 @@ func (w *write) fork(e *mailqueue.Envelope, forks []*mailqueue.Envelope) {
 	for _, fork := range forks {
 		refs.count++
 		refs.lastPart++
-		fork.ID, fork.Placement.Shared = mailqueue.NewID(sequence, refs.lastPart), true
+		fork.ID, fork.Placement.Shared = mailqueue.MakeID(sequence, refs.lastPart), true
 	}
 	w.setReferences(sequence, refs)
 }

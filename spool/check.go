@@ -293,7 +293,7 @@ func (c *checker) dropDocument(d *document) {
 // checkBodies compares each body with the mails that refer to it. One without any is no problem, but waste.
 func (c *checker) checkBodies(ctx context.Context, r reader) {
 	for body := range r.bodies(ctx) {
-		id := mailqueue.NewID(body.sequence, 0)
+		id := mailqueue.MakeID(body.sequence, 0)
 		stored, err := r.references(body.sequence)
 		switch {
 		case body.count == 0 && c.mayHaveLost:

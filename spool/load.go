@@ -103,7 +103,7 @@ func (s *Store) loadUploads(r reader) error {
 		const most = 1 << 13 // of a damaged count; the sweep takes the rest
 		n, _ := binary.Uvarint(chunks)
 		s.uploads[sequence] = int(min(max(n, 1), most))
-		s.abandoned = append(s.abandoned, mailqueue.NewID(sequence, 0))
+		s.abandoned = append(s.abandoned, mailqueue.MakeID(sequence, 0))
 	}
 	return nil
 }

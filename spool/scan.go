@@ -27,7 +27,7 @@ func (s *Store) Get(_ context.Context, id mailqueue.ID) (found []*mailqueue.Enve
 		}
 		for name, q := range s.queues {
 			if q.counts.Size() > 0 {
-				found = append(found, s.withLeases(s.readPage(r, name, id, mailqueue.NewID(id.Sequence()+1, 0), -1))...)
+				found = append(found, s.withLeases(s.readPage(r, name, id, mailqueue.MakeID(id.Sequence()+1, 0), -1))...)
 			}
 		}
 		slices.SortFunc(found, func(a, b *mailqueue.Envelope) int { return cmp.Compare(a.ID, b.ID) })

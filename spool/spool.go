@@ -222,7 +222,7 @@ func (s *Store) Now() time.Time { return s.options.Clock() }
 
 // NewID implements [mailqueue.Store].
 func (s *Store) NewID(context.Context) (mailqueue.ID, error) {
-	return mailqueue.NewID(s.sequence.Add(1), 0), nil
+	return mailqueue.MakeID(s.sequence.Add(1), 0), nil
 }
 
 // Health implements [mailqueue.Store].

@@ -83,7 +83,7 @@ func (r reader) pageOfBodies(from uint64) (page []census) {
 			continue
 		}
 		sequence := binary.BigEndian.Uint64(item.Key()[1:])
-		if sequence != mailqueue.NewID(sequence, 0).Sequence() || len(page) > 0 && page[len(page)-1].sequence == sequence {
+		if sequence != mailqueue.MakeID(sequence, 0).Sequence() || len(page) > 0 && page[len(page)-1].sequence == sequence {
 			continue
 		}
 		if page = append(page, census{sequence: sequence}); len(page) == pageSize {
@@ -112,7 +112,7 @@ func (r reader) queuesWithEnvelopes() (queues []string) {
 func (r reader) countReferences(queues []string, page []census) {
 	for _, queue := range queues {
 		rest := page
-		for item := range r.items(key(keyEnvelope, queue), envelopeKey(queue, mailqueue.NewID(page[0].sequence, 0))) {
+		for item := range r.items(key(keyEnvelope, queue), envelopeKey(queue, mailqueue.MakeID(page[0].sequence, 0))) {
 			k, first := bytes.CutSuffix(item.Key(), []byte{0, 0})
 			_, id, ok := parseEnvelopeKey(k)
 			if !first || !ok {

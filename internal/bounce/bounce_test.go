@@ -24,7 +24,7 @@ var (
 
 func envelope(body string) *mailqueue.Envelope {
 	return &mailqueue.Envelope{
-		ID: mailqueue.NewID(7, 0), Sender: "ann@example.org", Recipients: mailqueue.To("bob@example.com"),
+		ID: mailqueue.MakeID(7, 0), Sender: "ann@example.org", Recipients: mailqueue.To("bob@example.com"),
 		Size: int64(len(body)), Enqueued: noon.Add(-time.Hour), MessageID: "1@example.org",
 	}
 }

@@ -75,7 +75,7 @@ func (a *app) completeIDs(cmd *cobra.Command, _ []string, typed string) ([]strin
 		// Start at the lowest ID that begins with what has been typed.
 		zeros := mailqueue.ID(0).String()
 		if lowest, err := mailqueue.ParseID(typed + zeros[min(len(typed), len(zeros)):]); err == nil && lowest.Sequence() > 0 {
-			filter.After = mailqueue.NewID(lowest.Sequence()-1, 0)
+			filter.After = mailqueue.MakeID(lowest.Sequence()-1, 0)
 		}
 		for e, err := range a.client.Browse(ctx, filter) {
 			if err != nil || len(ids) == maxCompletions {

@@ -112,7 +112,7 @@ func (j *job) missingIDs(ctx context.Context) (missing, err error) {
 		if err != nil {
 			return nil, err
 		}
-		found[e.ID], found[mailqueue.NewID(e.ID.Sequence(), 0)] = true, true
+		found[e.ID], found[mailqueue.MakeID(e.ID.Sequence(), 0)] = true, true
 	}
 	var names []string
 	for _, id := range j.IDs {

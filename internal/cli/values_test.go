@@ -44,7 +44,7 @@ func TestBatchesNameEachMailOnce(t *testing.T) {
 	for _, filter := range s.batches(3) {
 		got = append(got, filter.IDs)
 	}
-	id := mailqueue.NewID
+	id := mailqueue.MakeID
 	if want := [][]mailqueue.ID{{id(10, 0), id(11, 0), id(12, 1)}, {id(12, 2)}}; !slices.EqualFunc(got, want, slices.Equal) {
 		t.Errorf("got %v, want %v", got, want)
 	}

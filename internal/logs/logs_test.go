@@ -20,7 +20,7 @@ func attempt(outcomes ...mailqueue.Outcome) *mailqueue.Event {
 	now := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 	return &mailqueue.Event{
 		Time: now, Enqueued: now.Add(-1500 * time.Millisecond), Due: now.Add(time.Minute),
-		Kind: mailqueue.EventAttempted, ID: mailqueue.NewID(42, 0), Queue: "relay", Sender: "ann@example.org",
+		Kind: mailqueue.EventAttempted, ID: mailqueue.MakeID(42, 0), Queue: "relay", Sender: "ann@example.org",
 		Attempt: 2, Host: "mx:25", Stage: "rcpt", Outcomes: outcomes,
 	}
 }

@@ -250,7 +250,7 @@ func (t *transaction) fork(old *mailqueue.Envelope, forks []*mailqueue.Envelope,
 	for _, given := range forks {
 		body = sharedBody{mails: body.mails + 1, lastPart: body.lastPart + 1, changed: true}
 		e := r.copyOf(given)
-		e.ID, e.Placement.Shared = mailqueue.NewID(old.ID.Sequence(), body.lastPart), true
+		e.ID, e.Placement.Shared = mailqueue.MakeID(old.ID.Sequence(), body.lastPart), true
 		if e.ID.Part() != body.lastPart {
 			return fmt.Errorf("%w: %v has no unused part numbers left", mailqueue.ErrTooLarge, old.ID)
 		}

@@ -51,7 +51,7 @@ func (s *Store) NewIDs(ctx context.Context, n int) ([]mailqueue.ID, error) {
 	if order.err != nil {
 		return nil, order.err
 	}
-	return column(order.sequences[place:place+n], func(sequence int64) mailqueue.ID { return mailqueue.NewID(uint64(sequence), 0) }), nil
+	return column(order.sequences[place:place+n], func(sequence int64) mailqueue.ID { return mailqueue.MakeID(uint64(sequence), 0) }), nil
 }
 
 func (i *idSource) join(n int) (order *idOrder, place int) {

@@ -36,7 +36,7 @@ func (s *Store) queryMails(ctx context.Context, clauses string, args ...any) ([]
 func (s *Store) Get(ctx context.Context, id mailqueue.ID) ([]*mailqueue.Envelope, error) {
 	last := id
 	if id.Part() == 0 {
-		last = mailqueue.NewID(id.Sequence()+1, 0) - 1
+		last = mailqueue.MakeID(id.Sequence()+1, 0) - 1
 	}
 	return s.queryMails(ctx, `WHERE id BETWEEN $1 AND $2 ORDER BY id`, int64(id), int64(last))
 }

@@ -159,7 +159,7 @@ func (n *node) putMany(count int, edit func(i int, e *mailqueue.Envelope)) {
 	n.exec(`SELECT setval('submission', $1)`, first+uint64(count))
 	puts := make([]*mailqueue.Put, count)
 	for i := range puts {
-		puts[i] = putOf(mailqueue.NewID(first+uint64(i), 0), n.Now(), func(e *mailqueue.Envelope) { edit(i, e) })
+		puts[i] = putOf(mailqueue.MakeID(first+uint64(i), 0), n.Now(), func(e *mailqueue.Envelope) { edit(i, e) })
 	}
 	must(n.t, n.commitPuts(puts...))
 }

@@ -160,7 +160,7 @@ func TestBodyGoesWhenDaemonsRemoveItsPartsAtOnce(t *testing.T) {
 		put.Envelopes = nil
 		for part := range nodes {
 			e := whole
-			e.ID = mailqueue.NewID(whole.ID.Sequence(), part+1)
+			e.ID = mailqueue.MakeID(whole.ID.Sequence(), part+1)
 			put.Envelopes = append(put.Envelopes, &e)
 		}
 		must(t, nodes[0].commitPuts(put))

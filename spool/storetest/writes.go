@@ -110,7 +110,7 @@ func unfinishedBodies(f *fixture) {
 func sharedBodies(f *fixture) {
 	put := f.newPut()
 	id, first, second := put.Last.ID, new(*put.Envelopes[0]), new(*put.Envelopes[0])
-	first.ID, second.ID = mailqueue.NewID(id.Sequence(), 1), mailqueue.NewID(id.Sequence(), 2)
+	first.ID, second.ID = mailqueue.MakeID(id.Sequence(), 1), mailqueue.MakeID(id.Sequence(), 2)
 	put.Envelopes = []*mailqueue.Envelope{first, second}
 	f.commit(putting(put))
 	other := f.put()
@@ -256,7 +256,7 @@ func (f *fixture) history(query mailqueue.HistoryQuery) []mailqueue.Event {
 func history(f *fixture) {
 	id, now := f.put().ID, f.now()
 	tried := mailqueue.Event{
-		Time: now, Kind: mailqueue.EventAttempted, ID: mailqueue.NewID(id.Sequence(), 2), Queue: queue, MessageID: "m@example.org",
+		Time: now, Kind: mailqueue.EventAttempted, ID: mailqueue.MakeID(id.Sequence(), 2), Queue: queue, MessageID: "m@example.org",
 		Sender: "Ann@example.org", Size: 4, Enqueued: now, Attempt: 1, Host: "mx", Stage: "rcpt", Reason: "why", Due: now.Add(time.Hour),
 		Outcomes: []mailqueue.Outcome{{Address: "x"}, {Address: "Bob@example.org", Result: mailqueue.Deferred, Reply: strings.Repeat("450 ", 500)}},
 	}
