@@ -158,7 +158,7 @@ func (b *bench) scope(do func()) {
 			}
 		}
 		b.cleanups = b.cleanups[:outer]
-		syscall.Sync() //nolint:errcheck // what is next should not pay for these files; Linux returns nothing
+		syscall.Sync() // what is next should not pay for these files
 	}()
 	do()
 }
