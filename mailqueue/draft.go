@@ -170,7 +170,8 @@ func (d *Draft) finish() (Chunk, error) {
 	if d.err != nil {
 		return Chunk{}, d.err
 	}
-	last := d.nextChunk(append([]byte{}, *d.buffer...))
+	const trailer = 8 // lets a store append a checksum without a copy
+	last := d.nextChunk(append(make([]byte, 0, len(*d.buffer)+trailer), *d.buffer...))
 	d.release()
 	return last, nil
 }

@@ -148,7 +148,8 @@ type Chunk struct {
 
 // A Put stores one submission.
 type Put struct {
-	// Last is the last chunk of the body, which is empty only if the body is.
+	// Last is the last chunk of the body, which is empty only if the body is. The
+	// store may keep its Data, and use the capacity beyond its length.
 	Last Chunk
 	// Envelopes are all in one queue: one with the plain ID, or the parts 1 to n.
 	// One with a Key takes the key over, and removes the mail that had it unless

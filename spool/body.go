@@ -41,17 +41,16 @@ func (r reader) chunk(k []byte) ([]byte, error) {
 	return value[:end], nil
 }
 
-// setChunk returns the store's own copy of the data.
-func (w *write) setChunk(chunk mailqueue.Chunk) []byte {
+// setChunk appends the checksum in place, if the data has the capacity.
+func (w *write) setChunk(chunk mailqueue.Chunk) {
 	k := chunkKey(chunk.ID.Sequence(), chunk.N)
-	value := append(make([]byte, 0, len(chunk.Data)+checksumSize), chunk.Data...)
-	w.set(k, binary.BigEndian.AppendUint32(value, checksum(k, value)))
-	return value
+	w.set(k, binary.BigEndian.AppendUint32(chunk.Data, checksum(k, chunk.Data)))
 }
 
 // upload stores a leading chunk, and registers its body in the same write: the
 // next start finds it if this process dies, and a sweep for orphans leaves it alone.
 func (w *write) upload(chunk mailqueue.Chunk) {
+	chunk.Data = append(make([]byte, 0, len(chunk.Data)+checksumSize), chunk.Data...) // the caller reuses its own
 	w.setChunk(chunk)
 	w.setUpload(chunk.ID.Sequence(), chunk.N+1)
 }

@@ -33,7 +33,8 @@ func (w *write) put(put *mailqueue.Put) {
 		w.discardUpload(sequence)
 		return
 	}
-	body := w.setChunk(put.Last)
+	w.setChunk(put.Last)
+	body := put.Last.Data
 	if put.Last.N > 0 {
 		body = nil
 		w.setUpload(sequence, 0)
