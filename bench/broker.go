@@ -20,8 +20,10 @@ import (
 	"example.com/mailqueued/spool"
 )
 
-// producers is also the number of handlers.
-const producers = 200
+const (
+	producers = 200 // and as many handlers
+	window    = 4 << 20
+)
 
 func (b *bench) broker() {
 	var plain, embedded, remote sample
@@ -87,7 +89,7 @@ func (b *bench) enqueueToAck(queue enqueuer, mails int, acked *atomic.Int64) flo
 
 // consume reads and acks a queue's mail until its broker closes, and counts the acks.
 func (b *bench) consume(queue *mailqueue.Queue) *atomic.Int64 {
-	consumer, err := queue.Consumer(mailqueue.ConsumerOptions{})
+	consumer, err := queue.Consumer(mailqueue.ConsumerOptions{Window: window})
 	b.check(err)
 	acked := new(atomic.Int64)
 	go consumer.Handle(b.ctx, producers, func(ctx context.Context, lease *mailqueue.Lease) error { //nolint:errcheck // it ends with the broker
@@ -113,7 +115,7 @@ func (b *bench) inProcess(mails int) float64 {
 }
 
 func (b *bench) handleRemotely(queue *client.Queue, handler func(context.Context, *client.Lease) error) {
-	consumer, err := queue.Consumer(b.ctx, client.ConsumerOptions{})
+	consumer, err := queue.Consumer(b.ctx, client.ConsumerOptions{Window: window})
 	b.check(err)
 	b.later(consumer.Close)
 	go consumer.Handle(b.ctx, producers, handler) //nolint:errcheck // it ends with the consumer

@@ -42,11 +42,9 @@ func (f javaFigures) results(row, metric string, n int, unit string) (results []
 	return results
 }
 
-func (b *bench) java() {
-	thousand, hundredThousand, million := b.scaled(1000), b.scaled(100_000), b.scaled(1_000_000)
-	f := javaFigures{}
-	b.runJava(f, "--rows", "rate,wait", "--repeats", strconv.Itoa(b.repeats), "--delayed", fmt.Sprintf("0,%d,%d", thousand, hundredThousand))
-	b.runJava(f, "--rows", "storm,memory", "--repeats", "1", "--storm", strconv.Itoa(hundredThousand), "--waiting", strconv.Itoa(million))
+func (b *bench) james() {
+	thousand, hundredThousand := b.scaled(1000), b.scaled(100_000)
+	f := b.runJava("--warm-up", "10", "--rows", "rate,wait", "--repeats", strconv.Itoa(b.repeats), "--delayed", fmt.Sprintf("0,%d,%d", thousand, hundredThousand))
 
 	const rate = "enqueue to done"
 	for _, threads := range []int{1, 20, 100} {
@@ -65,14 +63,21 @@ func (b *bench) java() {
 			}
 		}
 	}
+}
+
+func (b *bench) artemis() {
+	hundredThousand, million := b.scaled(100_000), b.scaled(1_000_000)
+	f := b.runJava("--rows", "storm,memory", "--repeats", "1", "--load-limit", "900", "--storm", strconv.Itoa(hundredThousand), "--waiting", strconv.Itoa(million))
 	row("p99 wait from Java while "+count(hundredThousand)+" retries fall due", f.results("storm", "p99", hundredThousand, " ms"))
 	for _, metric := range []string{"at rest", "while loading"} {
 		row("Anonymous memory with "+count(million)+" mails from Java, "+metric, f.results("memory", metric, million, " MB"))
 	}
 }
 
-// runJava adds the figures of one run of james/bench to f.
-func (b *bench) runJava(f javaFigures, args ...string) {
+// runJava returns the figures of one run of james/bench. It reports those of a
+// backlog that was too slow to load under a smaller N, so they show only in its own table.
+func (b *bench) runJava(args ...string) javaFigures {
+	f := javaFigures{}
 	root, err := testenv.Root()
 	b.check(err)
 	path := filepath.Join(b.tempDir(), "figures.jsonl")
@@ -89,7 +94,7 @@ func (b *bench) runJava(f javaFigures, args ...string) {
 			Starved bool `json:"at_least"`
 		}
 		if err = lines.Decode(&figure); errors.Is(err, io.EOF) {
-			return
+			return f
 		}
 		b.check(err)
 		if figure.Starved {

@@ -14,6 +14,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"runtime/pprof"
 	"slices"
 	"syscall"
 	"time"
@@ -41,7 +42,8 @@ var groups = []group{
 	{"idle", "the CPU time of an idle daemon", (*bench).idle},
 	{"churn", "20 minutes of steady relaying", (*bench).churn},
 	{"postgres", "relay, waits and 10 minutes of churn on PostgreSQL", (*bench).postgres},
-	{"java", "James's ActiveMQ backend and Artemis; needs JDK 21 and Maven", (*bench).java},
+	{"james", "rates and waits from Java, beside James's ActiveMQ backend and Artemis; needs JDK 21 and Maven", (*bench).james},
+	{"artemis", "a storm of retries, and memory, beside Artemis; needs the same", (*bench).artemis},
 }
 
 // A bench is one run. A step that fails ends its group of rows, through check.
@@ -71,6 +73,7 @@ func run() error {
 	flag.IntVar(&b.repeats, "repeats", 3, "how often to repeat each measurement")
 	flag.Float64Var(&b.scale, "scale", 1, "multiplies backlogs, mail counts and durations; 0.01 is a quick trial")
 	plot := flag.String("plot", "", "write the plot of wait against backlog to this SVG `file`")
+	profile := flag.String("cpuprofile", "", "write a CPU profile of this process to the `file`")
 	flag.Usage = usage
 	flag.Parse()
 	chosen, err := choose(flag.Args())
@@ -85,6 +88,17 @@ func run() error {
 		return err
 	}
 	b.program = dir + "/mailqueued"
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
 
 	fmt.Println("| Work | Result: median (least–most) | Target | Met |\n|---|---|---|---|")
 	var errs []error
