@@ -126,7 +126,8 @@ final class JamesBackend implements Backend {
 
     @Override
     public AutoCloseable consume(int workers, Consumer<String> received, Runnable done) {
-        ExecutorService pool = Executors.newFixedThreadPool(workers);
+        // Elastic, as James's is: its ActiveMQ backend waits for the next mail on the worker that asks for it.
+        ExecutorService pool = Executors.newCachedThreadPool();
         Scheduler working = Schedulers.fromExecutor(pool);
         Scheduler dequeuing = Schedulers.newBoundedElastic(1, Integer.MAX_VALUE, "dequeue");
         Disposable subscription = Flux.from(queue.deQueue())
@@ -136,7 +137,7 @@ final class JamesBackend implements Backend {
         return () -> {
             subscription.dispose();
             dequeuing.dispose();
-            pool.close();
+            pool.shutdown();
             nextQueue();
         };
     }
