@@ -57,10 +57,10 @@ func (b *bench) admin() {
 		b.scope(func() {
 			next := b.startSink(nil)
 			d := b.startDaemon(next.addr, daemon.Options{Data: b.preload(withSpam(mails), nil)})
-			for range 3 * b.repeats {
+			b.awaitRest(d, 3*time.Second)
+			for range 5 * b.repeats {
+				b.awaitRest(d, 100*time.Millisecond)
 				summary[i] = append(summary[i], millis(timed(func() { b.output(b.cli(d, "summary")) })))
-			}
-			for range 3 * b.repeats {
 				first[i] = append(first[i], b.firstRow(b.cli(d, "list", "--json")))
 			}
 			if i == 1 {
@@ -73,7 +73,6 @@ func (b *bench) admin() {
 	}
 	row("`mailqueue summary`", bySize(summary), within(2, "the small queue", summary[1].over(summary[0])))
 	row("`mailqueue list`, to the first row", bySize(first), within(1.25, "the small queue", first[1].over(first[0])))
-	b.adminBesidePostfix(b.scaled(100_000))
 }
 
 func (b *bench) bulkDelete(d *daemon.Daemon, next *sink, mails int) {
@@ -115,7 +114,8 @@ func (b *bench) expectCount(what string, got, want int) {
 var spamInListing = regexp.MustCompile(`"queue_id": "(\w+)".*"sender": "` + spamSender)
 
 // adminBesidePostfix gives postsuper its IDs for nothing: finding them takes Postfix a listing as well.
-func (b *bench) adminBesidePostfix(mails int) {
+func (b *bench) adminBesidePostfix() {
+	mails := b.scaled(100_000)
 	spam := (mails + 4) / 5
 	var ourList, ourDelete, theirList sample
 	for range b.repeats {

@@ -77,8 +77,8 @@ func (b *bench) postgres() {
 	row(w.name+", on PostgreSQL", results, atLeast(2, "Postfix", rates[0].over(rates[1])))
 
 	million := b.scaled(1_000_000)
-	calm, _ := b.waitOn(empty)
-	behind, _ := b.waitOn(func() daemon.Options { return database(delayed(million, 200)) })
+	calm, _ := b.waitOn(true, empty)
+	behind, _ := b.waitOn(true, func() daemon.Options { return database(delayed(million, 200)) })
 	row("p99 wait of fresh mail behind "+count(million)+" delayed, on PostgreSQL",
 		[]string{"empty " + calm.in(" ms"), "behind them " + behind.in(" ms")}, within(2, "the empty queue", behind.over(calm)))
 

@@ -105,16 +105,24 @@ func (b *bench) idle() {
 	row("Idle, with "+count(b.scaled(100_000))+" delayed mails", []string{share.in("% of a core")})
 }
 
+// awaitRest waits for the compactions that follow a bulk load, or for what an earlier step has left running.
+func (b *bench) awaitRest(d *daemon.Daemon, span time.Duration) {
+	b.until("the daemon to rest", func() bool {
+		before := b.cpuTime(d.Pid())
+		b.sleep(span)
+		return b.cpuTime(d.Pid())-before < span/20
+	})
+}
+
 func (b *bench) cpuTime(pid int) (total time.Duration) {
 	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
 	b.check(err)
 	for _, thread := range threads {
 		var running time.Duration
-		text, err := os.ReadFile(thread)
-		b.check(err)
-		_, err = fmt.Sscan(string(text), &running)
-		b.check(err)
-		total += running
+		text, _ := os.ReadFile(thread) // a thread may have ended
+		if _, err := fmt.Sscan(string(text), &running); err == nil {
+			total += running
+		}
 	}
 	return total
 }

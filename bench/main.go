@@ -35,7 +35,8 @@ var groups = []group{
 	{"broker", "enqueue to ack in process and through client/, beside plain Badger", (*bench).broker},
 	{"waits", "the wait of fresh mail behind a backlog, a silent hop and a storm, beside Postfix", (*bench).waits},
 	{"lateness", "how late scheduled mail is handed out", (*bench).lateness},
-	{"admin", "summary, list and delete on a large queue, beside postqueue and postsuper", (*bench).admin},
+	{"admin", "summary, list and delete on a queue of 1,000,000", (*bench).admin},
+	{"admin-postfix", "list and delete on a queue of 100,000, beside postqueue and postsuper", (*bench).adminBesidePostfix},
 	{"backlog", "memory, and the start after kill -9, with up to 10,000,000 waiting mails", (*bench).backlog},
 	{"destinations", "the dequeue rate with 100,000 destinations", (*bench).destinations},
 	{"large", "memory for 20 mails of 50 MiB", (*bench).largeMails},
@@ -118,7 +119,7 @@ func run() error {
 func usage() {
 	fmt.Fprintln(os.Stderr, "Usage: go run ./bench [flags] [group...]\n\nGroups:")
 	for _, g := range groups {
-		fmt.Fprintf(os.Stderr, "  %-13s %s\n", g.name, g.about)
+		fmt.Fprintf(os.Stderr, "  %-14s %s\n", g.name, g.about)
 	}
 	fmt.Fprintln(os.Stderr, "\nFlags:")
 	flag.PrintDefaults()

@@ -23,10 +23,14 @@ func (b *bench) probes(addr string, next *sink) sample {
 }
 
 // waitOn returns the wait of fresh mail through a daemon, and how much other mail it delivered meanwhile.
-func (b *bench) waitOn(options func() daemon.Options) (waits sample, others int) {
+func (b *bench) waitOn(rested bool, options func() daemon.Options) (waits sample, others int) {
 	b.scope(func() {
 		next := b.startSink(nil)
-		waits = b.probes(b.startDaemon(next.addr, options()).SMTP, next)
+		d := b.startDaemon(next.addr, options())
+		if rested {
+			b.awaitRest(d, 3*time.Second)
+		}
+		waits = b.probes(d.SMTP, next)
 		others = int(next.received.Load()) - b.repeats*b.probeCount()
 	})
 	return waits, others
@@ -37,7 +41,7 @@ func (b *bench) waits() {
 	million, hundredThousand := b.scaled(1_000_000), b.scaled(100_000)
 	behind := map[int]sample{}
 	for _, n := range []int{0, b.scaled(1000), b.scaled(10_000), hundredThousand, million} {
-		behind[n], _ = b.waitOn(func() daemon.Options { return daemon.Options{Data: b.preload(delayed(n, 4096), nil)} })
+		behind[n], _ = b.waitOn(true, func() daemon.Options { return daemon.Options{Data: b.preload(delayed(n, 4096), nil)} })
 		b.curves.add("mailqueued", n, behind[n].median())
 	}
 	empty := behind[0]
@@ -47,7 +51,7 @@ func (b *bench) waits() {
 		[]string{"mailqueued " + behind[million].in(" ms"), "Postfix, behind " + count(hundredThousand) + ": " + postfixBehind[hundredThousand].in(" ms")},
 		within(2, "the empty queue", behind[million].over(empty)))
 
-	silent, _ := b.waitOn(func() daemon.Options {
+	silent, _ := b.waitOn(true, func() daemon.Options {
 		hop := b.startSilentHop()
 		return daemon.Options{
 			Config: fmt.Sprintf("[[route]]\ndomains = [\"silent.test\"]\nrelay = %q\n", hop),
@@ -58,7 +62,7 @@ func (b *bench) waits() {
 		within(2, "the empty queue", silent.over(empty)))
 
 	// Stored by a clock two days behind, all of the backlog is due when the daemon starts.
-	storm, passed := b.waitOn(func() daemon.Options {
+	storm, passed := b.waitOn(false, func() daemon.Options {
 		return daemon.Options{Data: b.preload(delayed(million, 4096), func() time.Time { return time.Now().Add(-48 * time.Hour) })}
 	})
 	if passed >= million && b.scale >= 1 {
