@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -77,26 +78,26 @@ func (b *bench) admin() {
 
 func (b *bench) bulkDelete(d *daemon.Daemon, next *sink, mails int) {
 	calm, before := b.probe(d.SMTP, next), memory(d.Pid())
-	var waits sample
+	var waits, peaks sample
 	var took time.Duration
-	peak := peakMemory(d.Pid(), func() {
-		done := make(chan error, 1)
-		go func() {
-			var err error
-			took = timed(func() { err = b.cli(d, "delete", "--from", spamSender, "--yes").Run() })
-			done <- err
-		}()
-		for waits == nil || len(done) == 0 {
-			waits = append(waits, b.probe(d.SMTP, next))
-		}
-		b.check(<-done)
-	})
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		took = timed(func() { err = b.cli(d, "delete", "--from", spamSender, "--yes").Run() })
+		done <- err
+	}()
+	for len(peaks) < 2 || len(done) == 0 {
+		peaks = append(peaks, peakMemory(d.Pid(), func() { waits = append(waits, b.probe(d.SMTP, next)) }))
+	}
+	b.check(<-done)
+	early, late := slices.Max(peaks[:len(peaks)/2]), slices.Max(peaks[len(peaks)/2:])
 	b.expectLeft(d, mails-(mails+4)/5)
 	row(fmt.Sprintf("`mailqueue delete --from`, %s of %s mails", count(mails/5), count(mails)),
 		[]string{
-			number(took.Seconds()) + " s", fmt.Sprintf("memory %s MB before, at most %s MB", number(before), number(peak)),
+			number(took.Seconds()) + " s", fmt.Sprintf("memory %s MB before, at most %s MB in the first half and %s MB in the second", number(before), number(early), number(late)),
 			fmt.Sprintf("p99 wait of fresh mail %s ms before, at most %s ms", number(calm), number(waits.percentile(1))),
-		})
+		},
+		within(1.25, "the first half's memory", late/early))
 }
 
 func (b *bench) expectLeft(d *daemon.Daemon, want int) {
