@@ -1,7 +1,7 @@
 // Command bench measures mailqueued beside its peers, and prints a Markdown table.
 //
 //	sudo go run ./bench relay   # one group of rows
-//	sudo go run ./bench         # all of them, in about an hour
+//	sudo go run ./bench         # all of them, in over an hour
 //
 // Every server is private and on loopback. Postfix needs root.
 package main

@@ -106,6 +106,9 @@ func TestReadyMailPassesDelayedMailWithoutReadingIt(t *testing.T) {
 	s := newTracedSpool(t)
 	stored := 0
 	for _, delayed := range []int{200, 1000, 100_000} {
+		if delayed > 1000 && testing.Short() {
+			break
+		}
 		t.Logf("behind %d delayed mails", delayed)
 		s.fill(delayed-stored, mailqueue.Mail{Delay: time.Hour})
 		stored = delayed

@@ -57,7 +57,11 @@ func Run(t *testing.T, newSite func(*testing.T) Site) {
 			test.run(f)
 		})
 	}
-	for seed := range uint64(modelRuns) {
+	runs := uint64(modelRuns)
+	if testing.Short() {
+		runs = 1
+	}
+	for seed := range runs {
 		t.Run(fmt.Sprintf("Model/seed=%d", seed), func(t *testing.T) { runModel(t, newSite(t), seed) })
 	}
 }
