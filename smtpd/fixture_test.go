@@ -2,7 +2,6 @@ package smtpd
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -38,7 +37,7 @@ type fixture struct {
 	broker *mailqueue.Broker
 	store  *watchedStore
 	cert   *testcert.Cert
-	log    lockedBuffer
+	log    testenv.Log
 	addr   string // offers STARTTLS
 }
 
@@ -168,23 +167,6 @@ func (s *watchedStore) bodies() []mailqueue.ID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Compact(slices.Sorted(slices.Values(s.ids)))
-}
-
-type lockedBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
 }
 
 // A client plays one side of a dialogue.

@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
@@ -40,7 +39,7 @@ type fixture struct {
 
 	mu     sync.Mutex
 	events []mailqueue.Event
-	logged bytes.Buffer
+	logged testenv.Log
 }
 
 // A faultyStore passes everything on, until a test arms it.
@@ -82,7 +81,7 @@ func prepare(t *testing.T, config Config) *fixture {
 	f.store = &faultyStore{Store: store}
 	broker, err := mailqueue.Open(f.store, mailqueue.Config{
 		ByDomain: []string{Queue}, Bouncer: bounce.Reporter{Hostname: "relay.test", Queue: Queue}.Bounce,
-		Logger: slog.New(slog.NewTextHandler(f, nil)), OnEvent: f.note,
+		Logger: slog.New(slog.NewTextHandler(&f.logged, nil)), OnEvent: f.note,
 	})
 	f.must(err)
 	t.Cleanup(func() { f.must(broker.Close()) })
@@ -92,7 +91,7 @@ func prepare(t *testing.T, config Config) *fixture {
 }
 
 func (f *fixture) complete(config Config) Config {
-	config.Hostname, config.Logger = "relay.test", slog.New(slog.NewTextHandler(f, nil))
+	config.Hostname, config.Logger = "relay.test", slog.New(slog.NewTextHandler(&f.logged, nil))
 	config.Routes = append([]Route{{Domains: []string{"home.test"}, Relay: f.home.Addr}}, config.Routes...)
 	if config.Retry == nil {
 		config.Retry = scheduler.Schedule{time.Hour}
@@ -110,7 +109,7 @@ func (f *fixture) run() {
 			f.Errorf("%d sockets were never given back", held)
 		}
 		if f.Failed() {
-			f.Log(testenv.Tail(f.logText()))
+			f.Log(testenv.Tail(f.logged.String()))
 		}
 	})
 }
@@ -122,22 +121,9 @@ func (f *fixture) must(err error) {
 	}
 }
 
-// Write takes the log.
-func (f *fixture) Write(p []byte) (int, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.logged.Write(p)
-}
-
-func (f *fixture) logText() string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.logged.String()
-}
-
 func (f *fixture) waitLog(text string) {
 	f.Helper()
-	testenv.Eventually(f, "the log to say "+text, func() bool { return strings.Contains(f.logText(), text) })
+	testenv.Eventually(f, "the log to say "+text, func() bool { return strings.Contains(f.logged.String(), text) })
 }
 
 func (f *fixture) note(event mailqueue.Event) {

@@ -132,8 +132,8 @@ func TestOurOwnProblemsDoNotBounce(t *testing.T) {
 			f := start(t, Config{Routes: []Route{c.route}})
 			id := f.send("bob@x.test")
 			wantText(t, f.attempt(id, 1, retried).Outcomes[0].Reply, want)
-			wantText(t, f.logText(), want, "its mail waits")
-			if text := fmt.Sprint(f.logText(), f.get(id)); strings.Contains(text, "s3cret") || strings.Contains(text, "AGFubgBzM2NyZXQ") {
+			wantText(t, f.logged.String(), want, "its mail waits")
+			if text := fmt.Sprint(f.logged.String(), f.get(id)); strings.Contains(text, "s3cret") || strings.Contains(text, "AGFubgBzM2NyZXQ") {
 				t.Errorf("the password is in\n%s", text)
 			}
 		})
