@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/internal/wire"
 	"example.com/mailqueued/mailqueue"
 )
@@ -225,12 +226,12 @@ func (c *Consumer) finish(lease *Lease, outcome error) {
 	}
 	ctx, cancel := context.WithTimeout(c.life, c.silence())
 	defer cancel()
-	for pause := firstPause; !lease.settled.Load(); pause = min(2*pause, longestPause) {
+	for backoff := firstPause; !lease.settled.Load(); backoff = min(2*backoff, longestPause) {
 		err := settle(ctx)
 		if err == nil || errors.Is(err, mailqueue.ErrLeaseLost) {
 			return
 		}
-		if !sleep(ctx, pause) {
+		if !pause.For(ctx, backoff) {
 			c.current().drop(c.lost(err)) // or the mail would stay leased
 			return
 		}

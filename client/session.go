@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/internal/wire"
 	"example.com/mailqueued/mailqueue"
 )
@@ -87,7 +88,7 @@ func (c *Consumer) stayConnected(s *session) {
 }
 
 func (c *Consumer) reconnect() *session {
-	for pause := firstPause; sleep(c.taking, pause); pause = min(2*pause, longestPause) {
+	for backoff := firstPause; pause.For(c.taking, backoff); backoff = min(2*backoff, longestPause) {
 		s, err := c.connect()
 		if _, invalid := errors.AsType[*mailqueue.InvalidError](err); invalid || errors.Is(err, ErrUnauthorized) {
 			c.stopTaking(err)
@@ -174,15 +175,5 @@ func (c *Consumer) sendCredit(s *session) error {
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -25,7 +26,7 @@ type upkeep struct {
 // watchDisk keeps Health true while nothing is written, and takes back the room
 // that was given up. It is apart from maintain, whose steps can take long.
 func (s *Store) watchDisk(ctx context.Context) {
-	for sleep(ctx, time.Second) && s.fault() == nil {
+	for pause.For(ctx, time.Second) && s.fault() == nil {
 		s.room.look(0)
 		if s.written.Swap(false) {
 			if found, err := listFiles(s.folder); err == nil {
@@ -95,17 +96,6 @@ func (s *Store) wakeMaintenance() {
 	case s.tidyUp <- struct{}{}:
 	default:
 	}
-}
-
-// sleep reports whether ctx has lasted.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
-	}
-	return ctx.Err() == nil
 }
 
 func (s *Store) tidyHistory(ctx context.Context) (err error) {

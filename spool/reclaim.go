@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"example.com/mailqueued/internal/pause"
 )
 
 // A reclaimer gives disk space back. Badger learns that a body is garbage only
@@ -145,6 +147,6 @@ func (s *Store) flushMemtable(ctx context.Context) error {
 // await waits for a step that Badger takes in the background, but not for long.
 func (s *Store) await(ctx context.Context, done func() bool) {
 	deadline := time.Now().Add(10 * time.Second)
-	for !done() && time.Now().Before(deadline) && s.fault() == nil && sleep(ctx, 20*time.Millisecond) {
+	for !done() && time.Now().Before(deadline) && s.fault() == nil && pause.For(ctx, 20*time.Millisecond) {
 	}
 }

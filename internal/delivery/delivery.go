@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -133,7 +134,7 @@ func (d *Deliverer) dispatch(running *sync.WaitGroup) error {
 			return fmt.Errorf("delivery cannot take mail from the queue: %w", err)
 		}
 		d.log.Error("delivery cannot take mail from the queue, and will try again", "error", err)
-		sleep(d.draining, storeRetryWait)
+		pause.For(d.draining, storeRetryWait)
 	}
 }
 
@@ -218,15 +219,5 @@ func (d *Deliverer) keepHouse() {
 func (d *Deliverer) warnIfNoRoutes() {
 	if len(d.settings.Load().routes) == 0 {
 		d.log.Warn("there is no route, so mail will wait in the queue: set --relay or add a [[route]]", "queue", Queue)
-	}
-}
-
-// sleep reports whether it slept to the end.
-func sleep(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-time.After(wait):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/mailqueued/internal/bounce"
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/scheduler"
 )
@@ -32,7 +33,7 @@ func (d *Deliverer) persist(lease *mailqueue.Lease, settle func() error) {
 		if !logged {
 			d.log.Error("cannot record the outcome of an attempt", "id", lease.ID, "error", err)
 		}
-		if errors.Is(err, mailqueue.ErrClosed) || !sleep(d.sending, storeRetryWait) {
+		if errors.Is(err, mailqueue.ErrClosed) || !pause.For(d.sending, storeRetryWait) {
 			return
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"example.com/mailqueued/internal/bounce"
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -72,7 +73,7 @@ func (sw *sweeper) run(ctx context.Context) {
 		if err := errors.Join(sw.sweep(ctx), sw.callLast(ctx)); err != nil && ctx.Err() == nil {
 			sw.log.Error("cannot sweep the mail behind failing hops, and will try again after their next probe", "error", err)
 		}
-		sleep(ctx, sweepRest*time.Since(began))
+		pause.For(ctx, sweepRest*time.Since(began))
 	}
 }
 
