@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -86,7 +87,9 @@ func TestSummaries(t *testing.T) {
 		equal(t, query, strings.Join(rows, " "), want)
 	}
 	counted, scanned := a.do(200, "GET /v1/summary?progress=true").text, a.do(200, "GET /v1/summary?progress=true&after=0&max_priority=8").text
-	equal(t, "a scan shows progress, and agrees with the counters", scanned, `{"scanned":1,"total":4}`+"\n"+counted)
+	oldest := regexp.MustCompile(`"oldest":"[^"]+"`) // the counters know it only to within a second
+	equal(t, "a scan shows progress, and agrees with the counters",
+		oldest.ReplaceAllString(scanned, "oldest"), `{"scanned":1,"total":4}`+"\n"+oldest.ReplaceAllString(counted, "oldest"))
 }
 
 func TestTimeline(t *testing.T) {
