@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,14 +18,14 @@ import (
 	"example.com/mailqueued/mailqueue"
 )
 
-// rot flips a bit of the first place at which a stopped daemon's files have the text.
+// rot flips a bit of the last place at which a stopped daemon's files have the text.
 func (tr *trial) rot(pattern, text string) {
 	paths, err := filepath.Glob(filepath.Join(datadir.Spool(tr.daemon.Data), pattern))
 	check(tr.t, err)
-	for _, path := range paths {
+	for _, path := range slices.Backward(paths) {
 		data, err := os.ReadFile(path)
 		check(tr.t, err)
-		if at := bytes.Index(data, []byte(text)); at >= 0 {
+		if at := bytes.LastIndex(data, []byte(text)); at >= 0 {
 			data[at] ^= 1
 			check(tr.t, os.WriteFile(path, data, 0o600))
 			tr.faults++
@@ -59,6 +60,9 @@ func TestDamagedMailIsSetAsideAndTheRestFlows(t *testing.T) {
 	check(t, tr.daemon.Stop())
 	tr.checkFolder(0, "no problems")
 
+	for _, name := range []string{"0.journal", "1.journal"} { // which would make the damage good
+		check(t, os.Remove(filepath.Join(datadir.Spool(tr.daemon.Data), name)))
+	}
 	tr.rot("*.sst", "rotten@example.org")
 	if err := tr.daemon.Resume(); err == nil || !strings.Contains(err.Error(), "--repair") {
 		t.Fatalf("with a damaged table the daemon says: %v", err)

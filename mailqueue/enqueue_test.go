@@ -59,7 +59,8 @@ func (z *watchedZeros) Write(p []byte) (int, error) {
 }
 
 func TestALargeBodyStreamsInBoundedMemory(t *testing.T) {
-	const size = 48 << 20
+	const size = 96 << 20
+	const journal = 2 * 9 << 20 // what the spool holds of any mail, until its checkpoints
 	run(t, mailqueue.Config{}, func(b *bench) {
 		live := func() int64 {
 			var stats runtime.MemStats
@@ -71,7 +72,7 @@ func TestALargeBodyStreamsInBoundedMemory(t *testing.T) {
 		zeros := &watchedZeros{look: func() { most = max(most, live()-before) }}
 		id := must(b.q.Enqueue(b.ctx, mail{}, io.LimitReader(zeros, size)))
 		b.equal(must(io.Copy(zeros, must(b.Body(b.ctx, id)))), int64(size))
-		if most > 8*mailqueue.ChunkSize {
+		if most > journal+8*mailqueue.ChunkSize {
 			b.Fatalf("a body of %d bytes took %d of memory", size, most)
 		}
 	})

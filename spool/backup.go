@@ -15,9 +15,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/dgraph-io/badger/v4"
-
 	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/overlay"
 )
 
 // A backup is a line that names its format, a frame for each key, and a frame
@@ -40,9 +39,12 @@ func (s *Store) Backup(ctx context.Context, w io.Writer) error {
 	fmt.Fprintf(out, backupLine, formatVersion)
 	return s.view(func(r reader) (err error) {
 		var value []byte
-		for item := range r.items(nil, nil) {
-			if value, err = item.ValueCopy(value); err == nil {
-				err = cmp.Or(ctx.Err(), out.frame(item.Key(), value, item.ExpiresAt()))
+		for item := range r.Items(nil, nil) {
+			if item.Key[0] == keyCheckpoint {
+				continue // it is about this folder's journal
+			}
+			if value, err = item.AppendValue(value[:0]); err == nil {
+				err = cmp.Or(ctx.Err(), out.frame(item.Key, value, item.Expires()))
 			}
 			if err != nil {
 				return err
@@ -68,6 +70,11 @@ func (w *frameWriter) frame(k, value []byte, expires uint64) error {
 	return err
 }
 
+type frame struct {
+	key, value []byte
+	expires    uint64
+}
+
 type frameReader struct {
 	*bufio.Reader
 	sum uint32
@@ -89,7 +96,7 @@ func readBackup(r io.Reader) (*frameReader, error) {
 }
 
 // next returns io.EOF after the last frame, if nothing follows that.
-func (r *frameReader) next() (*badger.Entry, error) {
+func (r *frameReader) next() (*frame, error) {
 	header, err := r.take(frameHeader)
 	if err != nil {
 		return nil, err
@@ -108,7 +115,7 @@ func (r *frameReader) next() (*badger.Entry, error) {
 		return nil, badBackup("fails its checksum")
 	}
 	if keySize > 0 {
-		return &badger.Entry{Key: data[:keySize:keySize], Value: data[keySize:end], ExpiresAt: order.Uint64(header[6:])}, nil
+		return &frame{data[:keySize:keySize], data[keySize:end], order.Uint64(header[6:])}, nil
 	}
 	if _, err := r.Peek(1); err != nil {
 		return nil, err
@@ -190,21 +197,20 @@ func undoRestore(dir string) error {
 // restoreFrames stages the next frames, and reports whether they were the last.
 func (w *write) restoreFrames(in *frameReader) (done bool) {
 	metaKey := pieceKey([]byte{keyMeta}, 0)
-	for w.err == nil && w.weight.wal < mib && w.weight.values < slack/2 {
-		entry, err := in.next()
+	for w.err == nil && w.staged.Length() < mib {
+		f, err := in.next()
 		if errors.Is(err, io.EOF) {
 			return true
 		} else if err != nil {
 			w.err = err
 			break
 		}
-		if bytes.Equal(entry.Key, metaKey) {
+		if bytes.Equal(f.key, metaKey) {
 			// Every write stores its own. If this one is damaged, Open finds the counts wrong.
-			w.meta, _ = (&document{key: []byte{keyMeta}, raw: entry.Value}).meta()
+			w.meta, _ = (&document{key: []byte{keyMeta}, raw: f.value}).meta()
 			w.store.raiseSequence(w.meta.sequence)
 		}
-		w.weight.add(entry.Key, entry.Value)
-		w.check(w.SetEntry(entry))
+		w.add(f.key, overlay.Change{Op: overlay.Set, Value: f.value, Expires: f.expires})
 	}
 	return false
 }

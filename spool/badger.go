@@ -12,6 +12,7 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 
 	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/journal"
 	"example.com/mailqueued/spool/internal/mend"
 )
 
@@ -54,16 +55,19 @@ func (s *Store) openBadger() (err error) {
 	if err := s.prepareFiles(); err != nil {
 		return err
 	}
-	if s.discards, err = os.OpenFile(s.folder.Path(discardFile), os.O_WRONLY|os.O_CREATE, 0o600); err != nil {
+	if s.journal, err = journal.Open(s.folder); err != nil {
 		return err
 	}
+	if s.discards, err = os.OpenFile(s.folder.Path(discardFile), os.O_WRONLY|os.O_CREATE, 0o600); err != nil {
+		return errors.Join(err, s.journal.Close())
+	}
 	if s.db, err = badger.OpenManaged(s.badgerOptions()); err != nil {
-		s.discards.Close()
-		return explain(err)
+		return errors.Join(explain(err), s.discards.Close(), s.journal.Close())
 	}
 	s.visible = s.db.MaxVersion()
 	s.db.SetDiscardTs(s.visible)
 	s.room.allocate(discardFile, discardFileSize, 0)
+	s.allocateJournal()
 	s.logs.wal = activeLog{kind: walFile, size: memtableSize}
 	s.logs.values = activeLog{kind: valueLogFile, size: s.room.valueLogSize}
 	if err := s.followLogs(); err != nil {
@@ -179,18 +183,22 @@ func (s *Store) unmark(name string) error {
 	return errors.Join(os.Remove(s.folder.Path(name)), s.syncFolder())
 }
 
-// closeBadger writes the memtable to a table. Without room for that, or after an
+// closeBadger empties the journal, and writes the memtable to a table. Without room for that, or after an
 // I/O error, it leaves the files as a kill would: all that was acknowledged is in them.
 func (s *Store) closeBadger() error {
-	if err := s.fault(); err != nil {
+	if err := s.checkpointAll(); err != nil {
 		return err
 	}
 	if err := s.room.make(min(s.logs.wal.used, memtableSize)+slack, writeFiles); err != nil {
 		return err
 	}
+	return s.closeFiles()
+}
+
+func (s *Store) closeFiles() error {
 	err := s.db.Close()
 	s.room.keepBallast() // with the blocks that the logs have given back
-	return errors.Join(err, s.discards.Close(), s.folder.Close())
+	return errors.Join(err, s.journal.Close(), s.discards.Close(), s.folder.Close())
 }
 
 // awaitClosing gives up on a Badger that cannot finish: it retries a failed flush

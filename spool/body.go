@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/overlay"
 	"example.com/mailqueued/spool/internal/record"
 )
 
@@ -16,9 +17,10 @@ const checksumSize = 4
 func (s *Store) Chunk(_ context.Context, id mailqueue.ID, n int) (data []byte, err error) {
 	// A read fails, too, if garbage collection moves the value at that moment.
 	const tries = 3
+	k := chunkKey(id.Sequence(), n)
 	for range tries {
-		err = s.view(func(r reader) error {
-			data, err = r.chunk(chunkKey(id.Sequence(), n))
+		err = s.viewKey(k, func(r reader) error {
+			data, err = r.chunk(k)
 			return err
 		})
 		if !errors.Is(err, mailqueue.ErrDamaged) {
@@ -44,7 +46,7 @@ func (r reader) chunk(k []byte) ([]byte, error) {
 // setChunk appends the checksum in place, if the data has the capacity.
 func (w *write) setChunk(chunk mailqueue.Chunk) {
 	k := chunkKey(chunk.ID.Sequence(), chunk.N)
-	w.set(k, binary.BigEndian.AppendUint32(chunk.Data, checksum(k, chunk.Data)))
+	w.create(k, binary.BigEndian.AppendUint32(chunk.Data, checksum(k, chunk.Data)))
 }
 
 // upload stores a leading chunk, and registers its body in the same write: the
@@ -73,16 +75,24 @@ func (w *write) discardUpload(sequence uint64) {
 		chunks = w.store.uploads[sequence] // only the writer changes it
 	}
 	if chunks > 0 {
-		w.deleteChunks(sequence, chunks)
-		w.freed += int64(chunks) * mailqueue.ChunkSize
+		w.deleteChunks(sequence, int64(chunks)*mailqueue.ChunkSize)
 		w.setUpload(sequence, 0)
 	}
 }
 
-func (w *write) deleteChunks(sequence uint64, chunks int) {
-	for n := range chunks {
-		w.delete(chunkKey(sequence, n))
+func (w *write) deleteChunks(sequence uint64, size int64) {
+	for n := range chunksOf(size) {
+		w.free(chunkKey(sequence, n), chunkLength(size, n))
 	}
+}
+
+// free is delete for a value whose disk space is worth getting back.
+func (w *write) free(k []byte, size int64) {
+	w.add(k, overlay.Change{Op: overlay.Delete, Frees: uint32(size)})
+}
+
+func chunkLength(size int64, n int) int64 {
+	return min(size-int64(n)*mailqueue.ChunkSize, mailqueue.ChunkSize)
 }
 
 func chunksOf(size int64) int { return int(max((size+mailqueue.ChunkSize-1)/mailqueue.ChunkSize, 1)) }
@@ -138,6 +148,5 @@ func (w *write) unreference(e *mailqueue.Envelope, shared bool) {
 		}
 		w.delete(sequenceKey(keyReferences, sequence))
 	}
-	w.deleteChunks(sequence, chunksOf(e.Size))
-	w.freed += e.Size
+	w.deleteChunks(sequence, e.Size)
 }

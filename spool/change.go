@@ -112,7 +112,11 @@ func (w *write) move(from stored, e *mailqueue.Envelope, body []byte) {
 		if failure := e.LastAttempt.Error; failure != "" && (from.Envelope == nil || c.lastError == "" || e.LastAttempt != from.LastAttempt) {
 			c.lastError = strings.ToValidUTF8(failure[:min(len(failure), lastErrorBytes)], "")
 		}
-		to.pieces = w.setDocument(envelopeKey(e.Queue, e.ID), record.AppendEnvelope(newDocument(320), atRest(e)), oldPieces)
+		if k, document := envelopeKey(e.Queue, e.ID), record.AppendEnvelope(newDocument(320), atRest(e)); oldPieces == 0 {
+			to.pieces = storePieces(w.create, k, document)
+		} else {
+			to.pieces = w.setDocument(k, document, oldPieces)
+		}
 		w.mails[e.ID] = to
 	}
 	for _, x := range indexes {
@@ -124,7 +128,7 @@ func (w *write) move(from stored, e *mailqueue.Envelope, body []byte) {
 			w.delete(was)
 		}
 		if is != nil {
-			w.set(is, nil)
+			w.create(is, nil)
 		}
 	}
 	w.moves = append(w.moves, move{from, to, body})

@@ -206,7 +206,7 @@ func (c *checker) checkEnvelope(r reader, d *document) *mailqueue.Envelope {
 func (r reader) verifyBody(e *mailqueue.Envelope) error {
 	for n := range chunksOf(e.Size) {
 		chunk, err := r.chunk(chunkKey(e.ID.Sequence(), n))
-		if err != nil || int64(len(chunk)) != min(e.Size-int64(n)*mailqueue.ChunkSize, mailqueue.ChunkSize) {
+		if err != nil || int64(len(chunk)) != chunkLength(e.Size, n) {
 			return fmt.Errorf("chunk %d of the body is damaged or missing", n)
 		}
 	}
@@ -217,11 +217,11 @@ func (x index) String() string { return [...]string{"ready", "scheduler", "expir
 
 // checkIndex looks for entries that no envelope calls for.
 func (c *checker) checkIndex(ctx context.Context, r reader, x index) {
-	for item := range r.items(x.prefix("", mailqueue.Lane{})[:1], nil) {
+	for item := range r.Items(x.prefix("", mailqueue.Lane{})[:1], nil) {
 		if ctx.Err() != nil {
 			return
 		}
-		k := item.KeyCopy(nil)
+		k := bytes.Clone(item.Key)
 		name, rest, _ := bytes.Cut(k[1:], []byte{0})
 		if len(rest) < entrySize {
 			c.mended("the key %q is not that of an index entry", k)

@@ -39,7 +39,7 @@ func TestCheckFindsAndRepairs(t *testing.T) {
 	t.Parallel()
 	rotten := []byte("rotten")
 	drop := func(kind byte) func(*rig, *write, mixture) {
-		return func(_ *rig, w *write, _ mixture) { w.deleteRange([]byte{kind}, nil) }
+		return func(_ *rig, w *write, _ mixture) { w.deleteRange([]byte{kind}) }
 	}
 	for _, c := range []struct {
 		problem string

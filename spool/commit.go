@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/dgraph-io/badger/v4"
-
 	"example.com/mailqueued/mailqueue"
 )
 
-// Commit implements [mailqueue.Store]. The batches share one transaction and one
+// Commit implements [mailqueue.Store]. The batches share one record and one
 // sync, unless they are too many for one.
 func (s *Store) Commit(ctx context.Context, batches []*mailqueue.Batch) {
 	for _, batch := range batches {
@@ -23,13 +21,13 @@ func (s *Store) Commit(ctx context.Context, batches []*mailqueue.Batch) {
 			}
 		}
 	})
-	if errors.Is(err, badger.ErrTxnTooBig) {
+	if errors.Is(err, errTooBig) {
 		if half := len(batches) / 2; half > 0 {
 			s.Commit(ctx, batches[:half])
 			s.Commit(ctx, batches[half:])
 			return
 		}
-		err = fmt.Errorf("%w: its change does not fit one transaction", mailqueue.ErrTooLarge)
+		err = fmt.Errorf("%w: its change does not fit one write", mailqueue.ErrTooLarge)
 	}
 	if err != nil {
 		for _, batch := range batches {

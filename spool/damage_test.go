@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dgraph-io/badger/v4"
+
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -15,6 +17,7 @@ func TestDamageInTheNewestValueLogCostsOneMail(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	id := r.fill(10, 2000)[2]
+	r.checkpoint()
 	r.crash()
 	r.flip(valueLogFile, markOf(2), 500)
 	r.open()
@@ -31,6 +34,7 @@ func TestDamageInTheWriteAheadLogCostsOneEnvelope(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	id := r.fill(10, 2000)[2]
+	r.checkpoint()
 	r.crash()
 	r.flip(walFile, senderOf(2), 0)
 	r.open()
@@ -41,15 +45,16 @@ func TestDamageInTheWriteAheadLogCostsOneEnvelope(t *testing.T) {
 	r.expectSound()
 }
 
-func TestATornLastWriteIsNoDamage(t *testing.T) {
+func TestTheJournalMakesUpForATornCheckpoint(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.fill(10, 2000)
+	r.fill(10, 100)
+	r.checkpoint()
 	r.crash()
 	r.flip(walFile, senderOf(9), 0)
 	r.open()
 	r.expectSound()
-	if r.expectDrain(9); r.logged("damage") {
+	if r.expectDrain(10); r.logged("damage") {
 		t.Error("the log speaks of damage")
 	}
 }
@@ -111,23 +116,24 @@ func TestADamagedEnvelopeIsSetAsideWhenItsTurnComes(t *testing.T) {
 func TestOpenFindsAndRebuildsLostCounters(t *testing.T) {
 	t.Parallel()
 	counters, meta := pieceKey(key(keyGroup, "q", ""), 0), pieceKey([]byte{keyMeta}, 0)
-	for name, damage := range map[string]func(reader) error{
-		"lost counters":    func(r reader) error { return r.Delete(counters) },
-		"damaged counters": func(r reader) error { return r.Set(counters, []byte("rotten")) },
-		"lost meta":        func(r reader) error { return r.Delete(meta) },
-		"damaged meta":     func(r reader) error { return r.Set(meta, []byte("rotten")) },
-		"older meta":       func(r reader) error { return r.Set(key(keyQueue, "q"), nil) },
+	for name, damage := range map[string]func(*badger.Txn) error{
+		"lost counters":    func(txn *badger.Txn) error { return txn.Delete(counters) },
+		"damaged counters": func(txn *badger.Txn) error { return txn.Set(counters, []byte("rotten")) },
+		"lost meta":        func(txn *badger.Txn) error { return txn.Delete(meta) },
+		"damaged meta":     func(txn *badger.Txn) error { return txn.Set(meta, []byte("rotten")) },
+		"older checkpoint": func(txn *badger.Txn) error { return txn.Set(key(keyQueue, "q"), nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			r.fill(5, 100)
+			r.checkpoint()
 			version := r.store.visible
-			if name == "older meta" {
+			if name == "older checkpoint" {
 				version++
 			}
 			txn := r.store.db.NewTransactionAt(version, true)
-			r.ok(errors.Join(damage(reader{Txn: txn}), txn.CommitAt(version, nil), r.broker.Close()))
+			r.ok(errors.Join(damage(txn), txn.CommitAt(version, nil), r.broker.Close()))
 
 			if totals, err := Check(t.Context(), r.dir, false, nil); err != nil || totals.Problems == 0 || totals.Mails != 5 {
 				t.Errorf("the check gives %+v and %v", totals, err)

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/journal"
 )
 
 var writeSample = flag.Bool("write-sample", false, "add a spool of the current format to testdata")
@@ -65,6 +67,15 @@ func (r *rig) makeSample(dir string) {
 	r.ok(os.Remove(filepath.Join(r.dir, ballastFile)))
 	r.ok(os.Remove(filepath.Join(r.dir, discardFile)))
 	r.ok(os.CopyFS(dir, os.DirFS(r.dir)))
+
+	r.openSample() // for a mail that is only in the journal
+	defer r.broker.Close()
+	_, err = r.try(9, 1200, mailqueue.Mail{})
+	r.ok(err)
+	for _, name := range journal.Files {
+		data, err := os.ReadFile(filepath.Join(r.dir, name))
+		r.ok(errors.Join(err, os.WriteFile(filepath.Join(dir, name), data, 0o600)))
+	}
 }
 
 func TestASpoolOfFormat1Opens(t *testing.T) {
@@ -92,6 +103,7 @@ q <body 3> 2000 ready 0 0 [] 0s 0
 q <body 4> 100 ready 0 3 [] 0s 2500
 q <body 5> 100 scheduled 0 0 [] 1h0m0s 0
 q <body 6> 100 held 0 0 [] 0s 0
+q <body 9> 1200 ready 0 0 [] 0s 0
 split <body 8> 1500 ready 0 0 [bob@example.net] 0s 0
 split <body 8> 1500 ready 0 0 [carol@example.org] 0s 0
 dead <body 2> 2000 ready 1 0 [] 0s 0
@@ -104,5 +116,5 @@ trash <body 7> 100 held 0 0 [] 0s 0
 	if r.ok(err); len(events) == 0 || len(r.broker.Rules()) != 1 || r.logged("checking") {
 		t.Errorf("the history has %v, and the rules are %v", events, r.broker.Rules())
 	}
-	r.expectDrain(2)
+	r.expectDrain(3)
 }

@@ -84,8 +84,8 @@ func (s *Store) first(txn reader, sp span, n, readAhead int) []entry {
 
 func (s *Store) readMore(txn reader, sp span, n int) {
 	prefix := sp.index.prefix(sp.group.queue.name, sp.lane.in(sp.group.name))
-	for item := range txn.items(prefix, sp.next.appendTo(slices.Clip(prefix))) {
-		e := entryOf(item.Key())
+	for item := range txn.Items(prefix, sp.next.appendTo(slices.Clip(prefix))) {
+		e := entryOf(item.Key)
 		sp.next = e.successor()
 		if _, leased := s.leases[e.id]; leased && sp.index.hidesLeased() {
 			continue

@@ -9,8 +9,6 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/dgraph-io/badger/v4"
-
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -67,9 +65,9 @@ func FuzzBackup(f *testing.F) {
 		in, err := readBackup(bytes.NewReader(data))
 		again := rewrite(func(out *frameWriter) {
 			for err == nil {
-				var entry *badger.Entry
-				if entry, err = in.next(); err == nil {
-					err = out.frame(entry.Key, entry.Value, entry.ExpiresAt)
+				var next *frame
+				if next, err = in.next(); err == nil {
+					err = out.frame(next.key, next.value, next.expires)
 				}
 			}
 		})

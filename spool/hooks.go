@@ -120,8 +120,8 @@ func (s *Store) afterMoving(values int) error {
 	if values == 0 {
 		return s.fault()
 	}
-	s.writer <- struct{}{}
-	defer func() { <-s.writer }()
+	s.transacting.Lock()
+	defer s.transacting.Unlock()
 	if err := s.followLogs(); err != nil {
 		s.fail(err)
 	}

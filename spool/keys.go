@@ -12,6 +12,7 @@ import (
 const (
 	keyAge         = 'a' // queue, group, entry by enqueue time
 	keyBody        = 'b' // sequence, chunk number → the chunk and its checksum
+	keyCheckpoint  = 'c' // → the last generation of the journal that is in Badger
 	keyDue         = 'd' // queue, group, entry by due time: the scheduler index
 	keyEnvelope    = 'e' // queue, ID, piece → envelope
 	keyGroup       = 'g' // queue, group → counters

@@ -15,8 +15,8 @@ func (s *Store) load() error {
 		s.meta, err = r.meta()
 		sound := err == nil && !s.folder.Has(repairFile)
 		s.startSequence()
-		for item := range r.items([]byte{keyQueue}, nil) {
-			s.queue(namesIn(item.Key())[0])
+		for item := range r.Items([]byte{keyQueue}, nil) {
+			s.queue(namesIn(item.Key)[0])
 		}
 		var mails int64
 		for d := range r.documents([]byte{keyGroup}, nil) {
@@ -34,25 +34,15 @@ func (s *Store) load() error {
 	})
 }
 
-// meta reads the record that every write replaces, and so finds out if the newest write is only partly there.
 func (r reader) meta() (meta, error) {
-	if r.ReadTs() == 0 {
-		return meta{}, nil // nothing has been written yet
+	d, err := r.document([]byte{keyMeta})
+	switch {
+	case err == nil:
+		return d.meta()
+	case r.isNew():
+		return meta{}, nil
 	}
-	k := []byte{keyMeta}
-	item, err := r.Get(pieceKey(k, 0))
-	if err != nil {
-		return meta{}, fmt.Errorf("the spool's own record is missing: %w", mailqueue.ErrDamaged)
-	}
-	d, err := r.document(k)
-	if err != nil {
-		return meta{}, err
-	}
-	m, err := d.meta()
-	if err == nil && item.Version() != r.ReadTs() {
-		err = fmt.Errorf("the spool's own record is older than the last write: %w", mailqueue.ErrDamaged)
-	}
-	return m, err
+	return meta{}, fmt.Errorf("the spool's own record is missing: %w", mailqueue.ErrDamaged)
 }
 
 func (d *document) meta() (meta, error) {
@@ -91,12 +81,12 @@ func (s *Store) raiseSequence(least uint64) {
 
 // loadUploads finds the bodies that the last process left unfinished.
 func (s *Store) loadUploads(r reader) error {
-	for item := range r.items([]byte{keyUpload}, nil) {
-		if len(item.Key()) != len(sequenceKey(keyUpload, 0)) {
+	for item := range r.Items([]byte{keyUpload}, nil) {
+		if len(item.Key) != len(sequenceKey(keyUpload, 0)) {
 			continue
 		}
-		sequence := binary.BigEndian.Uint64(item.Key()[1:])
-		chunks, err := item.ValueCopy(nil)
+		sequence := binary.BigEndian.Uint64(item.Key[1:])
+		chunks, err := item.AppendValue(nil)
 		if err != nil {
 			return err
 		}

@@ -1,15 +1,11 @@
 package spool
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
-
-	"github.com/dgraph-io/badger/v4"
 
 	"example.com/mailqueued/spool/internal/disk"
 )
@@ -59,12 +55,11 @@ func (f files) newest(kind fileKind) int {
 
 // logs follows the two files to which Badger appends. It maps them into memory
 // without giving them blocks, and starts new ones without syncing the folder.
-// The store's writer guards all but newestWAL.
+// Store.transacting guards all but newestWAL.
 type logs struct {
 	wal, values activeLog
 	nextValues  string       // the name of the value log to come
 	newestWAL   atomic.Int64 // Badger has started it, or is about to
-	unmeasured  int64        // bytes written since the room was measured
 }
 
 type activeLog struct {
@@ -75,7 +70,7 @@ type activeLog struct {
 	allocated bool
 }
 
-// A weight is at most how many bytes a write adds to each log.
+// A weight is at most how many bytes a transaction adds to each log.
 type weight struct{ wal, values int64 }
 
 // add counts an entry as the memtable does, which fills before its log.
@@ -98,32 +93,20 @@ func (l *activeLog) need(n int64) (bytes int64, rotates bool) {
 	return bytes, rotates
 }
 
-// commit makes a write durable, unless the disk has no room for it.
-func (s *Store) commit(w *write) error {
-	if err := s.makeRoomFor(w.weight); err != nil {
-		return err
-	}
-	err := w.CommitAt(s.visible+1, nil)
-	if errors.Is(err, badger.ErrTxnTooBig) {
-		return err
-	}
+// noteWritten keeps track of the logs after a transaction.
+func (s *Store) noteWritten(w weight) (err error) {
 	l := &s.logs
-	if err == nil && (l.newestWAL.Load() > int64(l.wal.number) || w.weight.values > 0 && s.folder.Has(l.nextValues)) {
+	if l.newestWAL.Load() > int64(l.wal.number) || w.values > 0 && s.folder.Has(l.nextValues) {
 		err = s.followLogs()
 	}
-	if err != nil {
-		s.fail(err)
-	}
-	l.wal.used += w.weight.wal
-	l.values.used += w.weight.values
-	l.unmeasured += w.weight.wal + w.weight.values
-	s.freed.Add(w.freed)
+	l.wal.used += w.wal
+	l.values.used += w.values
 	s.written.Store(true)
-	s.recount.follow(w.moves)
-	return s.fault() // Badger only logs some failures
+	s.room.look(0)
+	return err
 }
 
-// makeRoomFor costs nothing while a write fits into blocks that the logs have already.
+// makeRoomFor costs nothing while a transaction fits into blocks that the logs have already.
 func (s *Store) makeRoomFor(w weight) error {
 	forWAL, newWAL := s.logs.wal.need(w.wal)
 	forValues, newValues := s.logs.values.need(w.values)
@@ -138,15 +121,6 @@ func (s *Store) makeRoomFor(w weight) error {
 	return nil
 }
 
-// watchRoom keeps Health up to date under a stream of writes.
-func (s *Store) watchRoom() {
-	age := 100 * time.Millisecond
-	if s.logs.unmeasured >= slack {
-		age, s.logs.unmeasured = 0, 0
-	}
-	s.room.look(age)
-}
-
 // followLogs makes the names of new logs durable, and gives them their blocks.
 func (s *Store) followLogs() error {
 	found, err := listFiles(s.folder)
@@ -159,8 +133,6 @@ func (s *Store) followLogs() error {
 	for _, l := range []*activeLog{&s.logs.wal, &s.logs.values} {
 		if newest := found.newest(l.kind); newest != l.number {
 			*l = activeLog{kind: l.kind, size: l.size, number: newest}
-			name, size := l.kind.name(newest), l.size+mib
-			s.workers.Go(func() { s.folder.UseSmallPages(name, size) })
 		}
 	}
 	s.logs.nextValues = valueLogFile.name(s.logs.values.number + 1)

@@ -13,9 +13,11 @@ import (
 
 // upkeep is what the store's background work shares with the rest of it.
 type upkeep struct {
-	freed   atomic.Int64 // bytes of the bodies removed since the start
+	freed   atomic.Int64 // bytes of the bodies removed from Badger since the start
 	written atomic.Bool  // files have changed since they were counted
 	damaged atomic.Bool  // a repair is due
+
+	journalAllocated atomic.Bool
 
 	checking       chan struct{} // held by a check or a sweep
 	collecting     int64         // the size of the value log that is being collected
@@ -33,11 +35,10 @@ func (s *Store) watchDisk(ctx context.Context) {
 				s.measureTree(found)
 			}
 		}
-		select {
-		case s.writer <- struct{}{}:
+		s.allocateJournal()
+		if s.transacting.TryLock() {
 			s.allocateLogs()
-			<-s.writer
-		default:
+			s.transacting.Unlock()
 		}
 		s.room.loadBallast()
 	}
@@ -91,9 +92,9 @@ func (s *Store) doIfDue(ctx context.Context, c *chore) {
 	c.next = time.Now().Add(max(c.every, min(4*time.Since(start), longestRest)))
 }
 
-func (s *Store) wakeMaintenance() {
+func signal(wakeUp chan<- struct{}) {
 	select {
-	case s.tidyUp <- struct{}{}:
+	case wakeUp <- struct{}{}:
 	default:
 	}
 }
@@ -129,7 +130,7 @@ func (s *Store) dropAbandoned(ctx context.Context) (err error) {
 func (s *Store) reportDamage(what string, args ...any) {
 	s.options.Logger.Error("the spool is damaged", append([]any{"what", what}, args...)...)
 	s.damaged.Store(true)
-	s.wakeMaintenance()
+	signal(s.tidyUp)
 }
 
 func (s *Store) healIfDamaged(ctx context.Context) error {

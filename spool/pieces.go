@@ -36,14 +36,19 @@ func pieceKey(k []byte, piece int) []byte {
 
 // setDocument stores what was appended to a newDocument, in place of one that had oldPieces.
 func (w *write) setDocument(k, document []byte, oldPieces int) (pieces int) {
+	pieces = storePieces(w.set, k, document)
+	for stale := pieces; stale < oldPieces; stale++ {
+		w.delete(pieceKey(k, stale))
+	}
+	return pieces
+}
+
+func storePieces(store func(k, value []byte), k, document []byte) (pieces int) {
 	binary.BigEndian.PutUint32(document, uint32(len(document)))
 	binary.BigEndian.PutUint32(document[4:], checksum(k, document[documentHeader:]))
 	for piece := range slices.Chunk(document, pieceSize) {
-		w.set(pieceKey(k, pieces), piece)
+		store(pieceKey(k, pieces), piece)
 		pieces++
-	}
-	for stale := pieces; stale < oldPieces; stale++ {
-		w.delete(pieceKey(k, stale))
 	}
 	return pieces
 }
@@ -101,18 +106,15 @@ func (r reader) documents(prefix, from []byte) iter.Seq[*document] {
 			d.raw, d.pieces = d.raw[:0], 0
 			return more
 		}
-		for item := range r.items(prefix, from) {
-			k := item.Key()[:len(item.Key())-pieceKeySize]
+		for item := range r.Items(prefix, from) {
+			k := item.Key[:len(item.Key)-pieceKeySize]
 			if !bytes.Equal(k, d.key) && !emit() {
 				return
 			}
 			d.key = append(d.key[:0], k...)
 			d.pieces++
 			// A piece is in the tree, so reading it cannot fail; a wrong one fails the checksum.
-			_ = item.Value(func(piece []byte) error {
-				d.raw = append(d.raw, piece...)
-				return nil
-			})
+			d.raw, _ = item.AppendValue(d.raw)
 			if d.complete() && !emit() {
 				return
 			}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/dgraph-io/badger/v4"
-
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/spool/internal/record"
 )
@@ -15,6 +13,7 @@ import (
 // the groups with due mail take turns: one's storm does not make another's mail late.
 func (s *Store) Promote(ctx context.Context, limit int) (promotion mailqueue.Promotion, err error) {
 	var earliest int64
+	s.yieldToMail()
 	err = s.write(func(w *write) {
 		now := w.now.UnixMilli()
 		groups, due := s.dueEntries(w.reader, now, limit)
@@ -32,7 +31,7 @@ func (s *Store) Promote(ctx context.Context, limit int) (promotion mailqueue.Pro
 			}
 		}
 	})
-	if errors.Is(err, badger.ErrTxnTooBig) && limit > 1 {
+	if errors.Is(err, errTooBig) && limit > 1 {
 		return s.Promote(ctx, limit/2)
 	} else if err != nil {
 		return mailqueue.Promotion{}, err

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/dgraph-io/badger/v4"
-
 	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/overlay"
 	"example.com/mailqueued/spool/internal/record"
 )
 
@@ -81,10 +80,8 @@ func (w *write) remember(put *mailqueue.Put) {
 	var value record.Writer
 	value.Uint(uint64(put.Last.ID))
 	value.Time(put.IdempotentUntil)
-	entry := badger.NewEntry(idempotencyKey(put), value)
-	entry.ExpiresAt = uint64(time.Now().Add(put.IdempotentUntil.Sub(w.now)).Unix() + 2)
-	w.weight.add(entry.Key, value)
-	w.check(w.SetEntry(entry))
+	expires := time.Now().Add(put.IdempotentUntil.Sub(w.now)).Unix() + 2
+	w.add(idempotencyKey(put), overlay.Change{Op: overlay.Set, Value: value, Expires: uint64(expires)})
 }
 
 func lastValueKey(e *mailqueue.Envelope) []byte { return key(keyLastValue, e.Queue, e.Key) }

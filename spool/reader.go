@@ -1,31 +1,21 @@
 package spool
 
 import (
-	"bytes"
-	"errors"
-	"iter"
 	"maps"
 	"slices"
 
-	"github.com/dgraph-io/badger/v4"
-
-	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/overlay"
 )
 
-// A reader reads the spool as it was at one timestamp.
-type reader struct {
-	*badger.Txn
-	trace func(key []byte) // nil outside tests
-}
+// A reader reads the spool as it was at one moment.
+type reader struct{ overlay.Reader }
 
-func (s *Store) newReader(at uint64, update bool) reader {
-	return reader{s.db.NewTransactionAt(at, update), s.options.traceReads}
-}
-
-func (r reader) touch(k []byte) {
-	if r.trace != nil {
-		r.trace(k)
+// newReader reads the layers on top of the checkpoint in progress and of Badger. It is called under mu.
+func (s *Store) newReader(layers ...*overlay.Layer) reader {
+	if s.sealed != nil {
+		layers = append(layers, s.sealed.changes)
 	}
+	return reader{overlay.Reader{Layers: layers, Base: s.db.NewTransactionAt(s.visible, false), Trace: s.options.traceReads}}
 }
 
 // locked runs read under mu, on the data that the state in memory matches.
@@ -35,26 +25,40 @@ func (s *Store) locked(read func(reader) error) error {
 	if err := s.readable(); err != nil {
 		return err
 	}
-	r := s.newReader(s.visible, false)
-	defer r.Discard()
+	r := s.newReader(s.recent)
+	defer r.Base.Discard()
 	return read(r)
 }
 
 // view runs read on a snapshot, without the lock. Compaction keeps what the snapshot needs.
 func (s *Store) view(read func(reader) error) error {
+	return s.viewThrough((*overlay.Layer).Copy, read)
+}
+
+// viewKey is view for a read of one key. It spares the next write the copying that a snapshot causes.
+func (s *Store) viewKey(k []byte, read func(reader) error) error {
+	return s.viewThrough(func(recent *overlay.Layer) *overlay.Layer {
+		one := new(overlay.Layer)
+		if change, ok := recent.Get(k); ok {
+			one.Apply(string(k), change)
+		}
+		return one
+	}, read)
+}
+
+func (s *Store) viewThrough(snapshot func(recent *overlay.Layer) *overlay.Layer, read func(reader) error) error {
 	s.mu.Lock()
 	if err := s.readable(); err != nil {
 		s.mu.Unlock()
 		return err
 	}
-	at := s.visible
+	r, at := s.newReader(snapshot(s.recent)), s.visible
 	s.readers[at]++
 	s.workers.Add(1)
 	s.mu.Unlock()
 
-	r := s.newReader(at, false)
 	defer func() {
-		r.Discard()
+		r.Base.Discard()
 		s.mu.Lock()
 		if s.readers[at]--; s.readers[at] == 0 {
 			delete(s.readers, at)
@@ -65,7 +69,8 @@ func (s *Store) view(read func(reader) error) error {
 	return read(r)
 }
 
-// releaseVersions lets compaction drop what no reader can see any more.
+// releaseVersions lets compaction drop what no view can see any more. The write in progress
+// needs no such care: it has the layer of the one checkpoint that can run meanwhile.
 func (s *Store) releaseVersions() {
 	oldest := s.visible
 	if len(s.readers) > 0 {
@@ -76,34 +81,19 @@ func (s *Store) releaseVersions() {
 
 // value returns a copy of a key's value, or [mailqueue.ErrNotFound].
 func (r reader) value(k []byte) ([]byte, error) {
-	r.touch(k)
 	item, err := r.Get(k)
-	if errors.Is(err, badger.ErrKeyNotFound) {
-		return nil, mailqueue.ErrNotFound
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return item.ValueCopy(nil)
+	return item.AppendValue(nil)
 }
 
-// items yields the live keys with the prefix, from the key from on. An item is
-// valid until the next.
-func (r reader) items(prefix, from []byte) iter.Seq[*badger.Item] {
-	return func(yield func(*badger.Item) bool) {
-		// Without AllVersions, the iterator would read ahead through every deleted
-		// key behind the one that is wanted.
-		it := r.NewIterator(badger.IteratorOptions{Prefix: prefix, AllVersions: true})
-		defer it.Close()
-		var last []byte
-		for it.Seek(from); it.Valid(); it.Next() {
-			item := it.Item()
-			r.touch(item.Key())
-			if bytes.Equal(item.Key(), last) {
-				continue
-			}
-			if last = append(last[:0], item.Key()...); !item.IsDeletedOrExpired() && !yield(item) {
-				return
-			}
-		}
-	}
+func (r reader) has(k []byte) bool {
+	_, err := r.Get(k)
+	return err == nil
+}
+
+// isNew reports whether nothing has ever been written.
+func (r reader) isNew() bool {
+	return r.Base.ReadTs() == 0 && !slices.ContainsFunc(r.Layers, func(l *overlay.Layer) bool { return l.Len() > 0 })
 }

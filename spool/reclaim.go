@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/dgraph-io/badger/v4"
 
 	"example.com/mailqueued/internal/pause"
+	"example.com/mailqueued/spool/internal/overlay"
 )
 
 // A reclaimer gives disk space back. Badger learns that a body is garbage only
@@ -120,23 +122,23 @@ func (r *reclaimer) force(ctx context.Context) error {
 
 // flushMemtable fills the memtable with entries that have expired already, as
 // Badger has no call for it. They lie at both ends of the keys, so that their
-// table overlaps all others. Small writes let mail in between.
+// table overlaps all others. Small transactions let checkpoints in between.
 func (s *Store) flushMemtable(ctx context.Context) error {
-	const entries = 256
-	filler := make([]byte, pieceSize)
+	const entries = 512
+	if err := s.checkpointAll(); err != nil {
+		return err
+	}
+	filler := overlay.Change{Op: overlay.Set, Value: make([]byte, pieceSize), Expires: 1}
 	old := s.logs.newestWAL.Load()
 	for s.logs.newestWAL.Load() == old {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		err := s.write(func(w *write) {
+		s.transacting.Lock()
+		err := s.transact(func(t *transaction) {
 			for i := range entries {
-				k := sequenceKey([...]byte{keyFirst, keyLast}[i%2], uint64(i))
-				w.weight.add(k, filler)
-				w.check(w.SetEntry(&badger.Entry{Key: k, Value: filler, ExpiresAt: 1}))
+				t.add(sequenceKey([...]byte{keyFirst, keyLast}[i%2], uint64(i)), filler)
 			}
 		})
-		if err != nil {
+		s.transacting.Unlock()
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,10 @@ import (
 // pauseMaintenance leaves the store's chores to the test.
 func (r *rig) pauseMaintenance() {
 	r.ok(r.broker.Close())
+	r.openWithoutMaintenance()
+}
+
+func (r *rig) openWithoutMaintenance() {
 	store, err := lock(r.dir, r.options())
 	r.ok(err)
 	r.ok(store.start(store.openBadger))
@@ -26,6 +30,7 @@ func (r *rig) pauseMaintenance() {
 func (r *rig) mostlyGarbage() (kept []mailqueue.ID) {
 	r.pauseMaintenance()
 	ids := r.fill(60, 50<<10)
+	r.checkpoint()
 	for i := 0; i < len(ids); i += 5 {
 		kept = append(kept, ids[i])
 	}
@@ -82,6 +87,7 @@ func TestDiskComesBackByItself(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.fill(140, 200<<10)
+	r.checkpoint()
 	r.expectDrain(140)
 	r.eventually("the value logs to go", func() bool { return len(r.files(valueLogFile)) <= 2 })
 	r.expectSound()
@@ -95,6 +101,7 @@ func TestOnlyChunksLieInTheValueLog(t *testing.T) {
 	_, err := r.try(0, 2000, mailqueue.Mail{Attributes: map[string]string{"bulk": bulk}, Recipients: slices.Repeat([]mailqueue.Recipient{{Address: "bulk@example.org"}}, 500)})
 	r.ok(err)
 	r.store.Commit(t.Context(), []*mailqueue.Batch{{Settings: map[string][]byte{"bulk": []byte(bulk)}}})
+	r.checkpoint()
 	data, err := os.ReadFile(r.files(valueLogFile)[0])
 	r.ok(err)
 	if text := string(data); !strings.Contains(text, markOf(0)) || strings.Contains(text, "bulk") {

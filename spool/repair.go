@@ -56,9 +56,9 @@ func (w *write) deleteDamaged(k []byte) {
 		}
 	}
 	var pieces [][]byte
-	for item := range w.items(k, pieceKey(k, sound)) {
-		if len(item.Key()) == len(k)+pieceKeySize { // and not of a document with a longer key
-			pieces = append(pieces, item.KeyCopy(nil))
+	for item := range w.Items(k, pieceKey(k, sound)) {
+		if len(item.Key) == len(k)+pieceKeySize { // and not of a document with a longer key
+			pieces = append(pieces, bytes.Clone(item.Key))
 		}
 	}
 	for _, piece := range pieces {
@@ -89,8 +89,8 @@ func (r reader) hasEnvelope(id mailqueue.ID) bool {
 // bodySize goes by the last chunk that is there.
 func (r reader) bodySize(sequence uint64) (size int64, exists bool) {
 	var last []byte
-	for item := range r.items(sequenceKey(keyBody, sequence), nil) {
-		size, last = size+mailqueue.ChunkSize, item.KeyCopy(last)
+	for item := range r.Items(sequenceKey(keyBody, sequence), nil) {
+		size, last = size+mailqueue.ChunkSize, append(last[:0], item.Key...)
 	}
 	if last == nil {
 		return 0, false

@@ -92,16 +92,23 @@ func (r *rig) open() {
 func (r *rig) crash() {
 	r.Helper()
 	image := r.TempDir()
+	r.store.transacting.Lock()
 	entries, err := os.ReadDir(r.dir)
 	r.ok(err)
 	for _, entry := range entries {
 		data, err := os.ReadFile(filepath.Join(r.dir, entry.Name()))
 		r.ok(err)
-		path, used := filepath.Join(image, entry.Name()), min(len(data), mib) // by the few mails of a test
+		path, used := filepath.Join(image, entry.Name()), min(len(data), 4*mib) // by the few mails of a test
 		r.ok(errors.Join(os.WriteFile(path, data[:used], 0o600), os.Truncate(path, int64(len(data)))))
 	}
-	r.ok(r.broker.Close())
+	r.store.transacting.Unlock()
+	_ = r.broker.Close() // fails where a test has broken the store
 	r.dir = image
+}
+
+func (r *rig) checkpoint() {
+	r.Helper()
+	r.ok(r.store.checkpointAll())
 }
 
 // flip damages the byte at an offset from the first place at which the files of a kind have the text.
@@ -228,8 +235,8 @@ func (r *rig) tamper(change func(*write)) {
 
 func (r *rig) keys(kind byte) (keys [][]byte) {
 	r.ok(r.store.view(func(rd reader) error {
-		for item := range rd.items([]byte{kind}, nil) {
-			keys = append(keys, item.KeyCopy(nil))
+		for item := range rd.Items([]byte{kind}, nil) {
+			keys = append(keys, bytes.Clone(item.Key))
 		}
 		return nil
 	}))

@@ -11,6 +11,7 @@ import (
 
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/spool/internal/disk"
+	"example.com/mailqueued/spool/internal/journal"
 )
 
 const (
@@ -40,7 +41,7 @@ type room struct {
 	measure  func() (disk.Space, int, error)
 
 	// These follow from the size of the volume.
-	total, reserve, ballastSize, valueLogSize int64
+	total, reserve, ballastSize, valueLogSize, journalSize int64
 
 	shortage atomic.Pointer[error] // why no new mail is taken
 
@@ -81,6 +82,7 @@ func newRoom(folder *disk.Folder, options Options) (*room, error) {
 	r.reserve = min(max(r.total/8, flushRoom+slack), 512*mib)
 	r.ballastSize = min(r.total/8, 64*mib)
 	r.valueLogSize = min(max(r.total/64, mib), 32*mib)
+	r.journalSize = min(max(r.total/128, journal.Space(journal.MaxRecord)), 16*mib)
 	return r, err
 }
 
@@ -121,9 +123,9 @@ func (r *room) remeasure() {
 	}
 }
 
-// findShortage keeps room for a second copy of the tables, which a compaction may need.
+// findShortage keeps room for the checkpoints of a full journal, and for a second copy of the tables, which a compaction may need.
 func (r *room) findShortage() error {
-	reserve, files := r.reserve+r.tree.bytes, r.tree.valueLogs+2*r.tree.tables+mailFiles
+	reserve, files := r.reserve+2*r.journalSize+r.tree.bytes, r.tree.valueLogs+2*r.tree.tables+mailFiles
 	if r.health() != nil {
 		reserve += r.reserve / 16 // or it would open and close with each mail
 	}

@@ -55,6 +55,7 @@ func TestAWriteThatNeedsANewFileIsRefusedOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.fill(10, 2000)
+	r.checkpoint()
 	r.setStarve(func(space *disk.Space, _ *int) { space.Free = 0 })
 	if runtime.GOOS == "linux" {
 		r.expectDrain(10) // into blocks that the log has already
@@ -79,7 +80,7 @@ func TestAnUploadThatCannotBeDiscardedIsDroppedLater(t *testing.T) {
 	_, err = draft.Write(make([]byte, mailqueue.ChunkSize+1))
 	r.ok(err)
 	r.setStarve(func(space *disk.Space, _ *int) { space.Free = 0 })
-	r.tamper(func(*write) { r.store.logs.wal.allocated = false })
+	r.store.journalAllocated.Store(false)
 	if draft.Discard(); len(r.keys(keyBody)) != 1 {
 		t.Fatal("the discard was not refused")
 	}
@@ -94,7 +95,8 @@ func TestTheLogsHaveTheirBlocksBeforeTheyAreWritten(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.fill(6, 200<<10) // into the second value log
-	for kind, least := range map[fileKind]int64{walFile: memtableSize, valueLogFile: mib} {
+	r.checkpoint()
+	for kind, least := range map[fileKind]int64{walFile: memtableSize, valueLogFile: mib, journalFile: 4 * mib} {
 		paths := r.files(kind)
 		var stat syscall.Stat_t
 		r.ok(syscall.Stat(paths[len(paths)-1], &stat))
@@ -120,7 +122,7 @@ func TestASmallCommitWritesLittleToTheDisk(t *testing.T) {
 	r.broker, err = mailqueue.Open(r.store, mailqueue.Config{})
 	r.ok(err)
 	defer r.broker.Close()
-	r.fill(40, 100<<10) // the pages grow as the log does
+	r.fill(40, 100<<10) // large writes make large pages
 	const commits = 40
 	before := written()
 	r.fill(commits, 2000)
@@ -138,13 +140,14 @@ func TestTheSpoolKeepsToItsShareOfDescriptors(t *testing.T) {
 	var err error
 	for n := 0; err == nil && n < 100; n++ {
 		_, err = r.try(n, 200<<10, mailqueue.Mail{})
+		r.checkpoint()
 	}
 	if logs := len(r.files(valueLogFile)); !errors.Is(err, mailqueue.ErrNoSpace) || logs != 4 {
 		t.Errorf("with %d value logs, new mail gets: %v", logs, err)
 	}
 }
 
-func TestNoWriteIsAcknowledgedBeforeItsLogsNameIsDurable(t *testing.T) {
+func TestNoCheckpointEndsBeforeItsLogsNameIsDurable(t *testing.T) {
 	t.Parallel()
 	for kind, size := range map[fileKind]int{valueLogFile: 200 << 10, walFile: 100} {
 		t.Run(string(kind), func(t *testing.T) {
@@ -154,8 +157,11 @@ func TestNoWriteIsAcknowledgedBeforeItsLogsNameIsDurable(t *testing.T) {
 			mail := mailqueue.Mail{Attributes: map[string]string{"bulk": strings.Repeat("x", 60<<10)}}
 			var err error
 			for err == nil {
-				if _, err = r.try(0, size, mail); err == nil && r.store.folder.Has(kind.name(2)) {
-					t.Fatal("a mail was acknowledged in a new log, and the folder is not synced")
+				if _, err = r.try(0, size, mail); err == nil {
+					err = r.store.checkpointAll()
+				}
+				if err == nil && r.store.folder.Has(kind.name(2)) {
+					t.Fatal("a checkpoint has ended in a new log, and the folder is not synced")
 				}
 			}
 			<-r.store.Failed()
@@ -187,6 +193,7 @@ func TestEmptyLogsFromAKillAreRemoved(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.fill(3, 2000)
+	r.checkpoint()
 	r.crash()
 	// Badger makes a file before it gives it a size, and empties one before it removes it.
 	for _, name := range []string{walFile.name(2), valueLogFile.name(2), valueLogFile.name(0)} {

@@ -1,10 +1,12 @@
 // Package spool is the [mailqueue.Store] on Badger: one folder, one process, no server.
 //
-// Each commit is one synced Badger transaction. Bodies lie in the value log, in
-// chunks with checksums of their own. Envelopes, indexes and counters stay in
-// the tree. Leases are kept in memory only, so a claim writes nothing and they
-// end with the process. Memory grows with the number of groups that have mail,
-// never with the number of waiting mails, and opening reads only the counters.
+// Each commit is one synced record in a journal. Checkpoints move what is left of
+// those changes into Badger, so mail that leaves at once never gets there. Bodies lie
+// in the value log, in chunks with checksums of their own. Envelopes, indexes and
+// counters stay in the tree. Leases are kept in memory only, so a claim writes nothing
+// and they end with the process. Memory grows with the number of groups that have
+// mail, never with the number of waiting mails, and opening reads only the counters
+// and the journal.
 //
 // After an I/O error the store acknowledges nothing more: see [Store.Failed].
 // While disk space, inodes or file descriptors are short it refuses new mail with
@@ -31,6 +33,8 @@ import (
 	"example.com/mailqueued/internal/heap"
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/spool/internal/disk"
+	"example.com/mailqueued/spool/internal/journal"
+	"example.com/mailqueued/spool/internal/overlay"
 )
 
 // Options tune a [Store]. The zero value gives the defaults.
@@ -91,15 +95,23 @@ type Store struct {
 	// writer is held from the start of a write until it is published. It is a
 	// channel so that writers are served in order. It guards what follows.
 	writer  chan struct{}
+	journal *journal.Journal
 	meta    meta
-	logs    logs
 	recount *recount // while a repair is counting
 
-	// mu guards the state in memory, which always matches the data at visible. It
-	// is not held during a sync, so claims and reads never wait for one.
+	// transacting is held while Badger is written, and guards what follows. The writer may take it, but not the reverse.
+	transacting   sync.Mutex
+	checkpointed  uint64 // the last generation of the journal that is whole in Badger
+	logs          logs
+	checkpointDue chan struct{}
+
+	// mu guards the state in memory, which always matches recent, on top of sealed, on
+	// top of Badger at visible. It is not held during a sync, so claims and reads never wait for one.
 	mu         sync.Mutex
 	closed     bool
-	visible    uint64         // Badger's timestamp of the last published write
+	recent     *overlay.Layer // the changes of the journal's current generation; only the writer adds to them
+	sealed     *generation    // the one before, until its checkpoint has ended
+	visible    uint64         // Badger's timestamp of the last transaction; transacting guards it too
 	readers    map[uint64]int // the timestamps that reads outside mu are using
 	queues     map[string]*queue
 	due        heap.Heap[*group]
@@ -131,6 +143,7 @@ func Open(dir string, options Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the spool in %s: %w", dir, err)
 	}
+	s.workers.Go(func() { s.keepCheckpointing(s.running) })
 	s.workers.Go(func() { s.watchDisk(s.running) })
 	s.workers.Go(func() { s.maintain(s.running) })
 	return s, nil
@@ -151,7 +164,7 @@ func lock(dir string, options Options) (s *Store, err error) {
 		uploads:  map[uint64]int{},
 		watcher:  func(mailqueue.News) {},
 	}
-	s.checking = make(chan struct{}, 1)
+	s.checking, s.checkpointDue = make(chan struct{}, 1), make(chan struct{}, 1)
 	s.cache.limit = s.options.CacheBytes
 	if err := makeFolder(dir); err != nil {
 		return nil, err
@@ -172,7 +185,7 @@ func lock(dir string, options Options) (s *Store, err error) {
 	return s, nil
 }
 
-// start opens Badger and reads the counters. If it fails, the store is closed.
+// start opens Badger, replays the journal and reads the counters. If it fails, the store is closed.
 func (s *Store) start(openBadger func() error) error {
 	err := checkFormat(s.folder)
 	if err == nil {
@@ -181,6 +194,10 @@ func (s *Store) start(openBadger func() error) error {
 	if err != nil {
 		s.stop()
 		return errors.Join(err, s.folder.Close())
+	}
+	if err = s.replay(); err != nil {
+		s.stop()
+		return errors.Join(err, s.closeFiles())
 	}
 	if err = s.load(); err != nil {
 		_ = s.Close() // it can only repeat the cause

@@ -88,8 +88,8 @@ func (s *Store) Timeline(ctx context.Context, queue string, bounds []time.Time) 
 		millis[i] = bound.Add(time.Millisecond - 1).UnixMilli()
 	}
 	return counts, s.view(func(r reader) error {
-		for item := range r.items(key(keyDue, queue), nil) {
-			due := entryOf(item.Key()).rank
+		for item := range r.Items(key(keyDue, queue), nil) {
+			due := entryOf(item.Key).rank
 			i := sort.Search(len(millis), func(i int) bool { return due < millis[i] })
 			if counts[i]++; counts[i]%4096 == 0 && ctx.Err() != nil {
 				break

@@ -44,8 +44,8 @@ func (s *Store) sweep(ctx context.Context) error {
 }
 
 func (r reader) countEnvelopes(ctx context.Context) (n int64) {
-	for item := range r.items([]byte{keyEnvelope}, nil) {
-		if bytes.HasSuffix(item.Key(), []byte{0, 0}) { // the first piece
+	for item := range r.Items([]byte{keyEnvelope}, nil) {
+		if bytes.HasSuffix(item.Key, []byte{0, 0}) { // the first piece
 			if n++; n%1024 == 0 && ctx.Err() != nil {
 				break
 			}
@@ -70,19 +70,14 @@ func (r reader) bodies(ctx context.Context) iter.Seq[census] {
 	}
 }
 
-func (r reader) has(k []byte) bool {
-	_, err := r.Get(k)
-	return err == nil
-}
-
 func (r reader) pageOfBodies(from uint64) (page []census) {
 	const pageSize = 4096
 	size := len(chunkKey(0, 0))
-	for item := range r.items([]byte{keyBody}, sequenceKey(keyBody, from)) {
-		if len(item.Key()) != size {
+	for item := range r.Items([]byte{keyBody}, sequenceKey(keyBody, from)) {
+		if len(item.Key) != size {
 			continue
 		}
-		sequence := binary.BigEndian.Uint64(item.Key()[1:])
+		sequence := binary.BigEndian.Uint64(item.Key[1:])
 		if sequence != mailqueue.MakeID(sequence, 0).Sequence() || len(page) > 0 && page[len(page)-1].sequence == sequence {
 			continue
 		}
@@ -98,8 +93,8 @@ func (r reader) queuesWithEnvelopes() (queues []string) {
 	for from := []byte{keyEnvelope}; from != nil; {
 		start := from
 		from = nil
-		for item := range r.items([]byte{keyEnvelope}, start) {
-			name, _, _ := bytes.Cut(item.Key()[1:], []byte{0})
+		for item := range r.Items([]byte{keyEnvelope}, start) {
+			name, _, _ := bytes.Cut(item.Key[1:], []byte{0})
 			queues = append(queues, string(name))
 			from = append(append([]byte{keyEnvelope}, name...), 1)
 			break
@@ -112,8 +107,8 @@ func (r reader) queuesWithEnvelopes() (queues []string) {
 func (r reader) countReferences(queues []string, page []census) {
 	for _, queue := range queues {
 		rest := page
-		for item := range r.items(key(keyEnvelope, queue), envelopeKey(queue, mailqueue.MakeID(page[0].sequence, 0))) {
-			k, first := bytes.CutSuffix(item.Key(), []byte{0, 0})
+		for item := range r.Items(key(keyEnvelope, queue), envelopeKey(queue, mailqueue.MakeID(page[0].sequence, 0))) {
+			k, first := bytes.CutSuffix(item.Key, []byte{0, 0})
 			_, id, ok := parseEnvelopeKey(k)
 			if !first || !ok {
 				continue
@@ -141,20 +136,19 @@ func parseEnvelopeKey(k []byte) (queue string, id mailqueue.ID, ok bool) {
 
 // deleteBody removes whatever is there of a body.
 func (w *write) deleteBody(sequence uint64) {
-	w.freed += w.deleteRange(sequenceKey(keyBody, sequence), nil)
-	w.deleteRange(sequenceKey(keyReferences, sequence), nil)
+	w.deleteRange(sequenceKey(keyBody, sequence))
+	w.deleteRange(sequenceKey(keyReferences, sequence))
 }
 
-// deleteRange removes the keys with the prefix, from the key from on, and returns the size of their values.
-func (w *write) deleteRange(prefix, from []byte) (size int64) {
-	var keys [][]byte
-	for item := range w.items(prefix, from) {
-		keys, size = append(keys, item.KeyCopy(nil)), size+item.ValueSize()
+// deleteRange removes the keys with the prefix.
+func (w *write) deleteRange(prefix []byte) {
+	sizes := map[string]int64{}
+	for item := range w.Items(prefix, nil) {
+		sizes[string(item.Key)] = item.Size()
 	}
-	for _, k := range keys {
-		w.delete(k)
+	for k, size := range sizes {
+		w.free([]byte(k), size)
 	}
-	return size
 }
 
 // fixes gathers small changes into writes that are short enough to let mail in between.
@@ -175,7 +169,7 @@ func (f *fixes) flush() {
 	const mostKeys = 4096
 	for f.err == nil && len(f.pending) > 0 {
 		f.err = f.store.write(func(w *write) {
-			for len(f.pending) > 0 && w.keys < mostKeys && w.weight.wal < mib {
+			for len(f.pending) > 0 && w.keys < mostKeys && w.staged.Length() < mib {
 				f.pending[0](w)
 				f.pending = slices.Delete(f.pending, 0, 1)
 			}

@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"example.com/mailqueued/mailqueue"
+	"example.com/mailqueued/spool/internal/journal"
+	"example.com/mailqueued/spool/internal/overlay"
 )
 
-// A write is one Badger transaction, and what it will change in memory once it
+// A write is one record of the journal, and what it will change in memory once it
 // is synced. Until then nobody else sees any of it.
 type write struct {
 	store *Store
@@ -18,8 +20,7 @@ type write struct {
 	err  error // the first one that makes the whole write fail
 	keys int
 
-	weight weight
-	freed  int64 // bytes of the bodies that it removes
+	staged overlay.Layer
 
 	mails    map[mailqueue.ID]stored // as this write has read or left them; a nil envelope is gone
 	moves    []move
@@ -49,12 +50,12 @@ func (s *Store) write(stage func(*write)) error {
 	if err := s.fault(); err != nil {
 		return err
 	}
-	s.watchRoom()
-	w := &write{
-		store: s, reader: s.newReader(s.visible, true), now: s.Now(), meta: s.meta,
-		mails: map[mailqueue.ID]stored{}, counters: map[groupName]*counters{},
-	}
-	defer w.Discard()
+	s.room.look(100 * time.Millisecond)
+	w := &write{store: s, now: s.Now(), meta: s.meta, mails: map[mailqueue.ID]stored{}, counters: map[groupName]*counters{}}
+	s.mu.Lock()
+	w.reader = s.newReader(&w.staged, s.recent)
+	s.mu.Unlock()
+	defer w.Base.Discard()
 	stage(w)
 	w.finish()
 	committed := false
@@ -66,19 +67,17 @@ func (s *Store) write(stage func(*write)) error {
 	return w.err
 }
 
-func (w *write) set(k, value []byte) {
-	w.weight.add(k, value)
-	w.check(w.Set(k, value))
-}
+func (w *write) set(k, value []byte) { w.add(k, overlay.Change{Op: overlay.Set, Value: value}) }
 
-func (w *write) delete(k []byte) {
-	w.weight.add(k, nil)
-	w.check(w.Delete(k))
-}
+// create is set for a key that has no value. If it is deleted soon, Badger never sees it.
+func (w *write) create(k, value []byte) { w.add(k, overlay.Change{Op: overlay.Create, Value: value}) }
 
-func (w *write) check(err error) {
-	if w.keys++; w.err == nil {
-		w.err = err
+func (w *write) delete(k []byte) { w.add(k, overlay.Change{Op: overlay.Delete}) }
+
+func (w *write) add(k []byte, change overlay.Change) {
+	w.staged.Apply(string(k), change)
+	if w.keys++; w.err == nil && w.staged.Length() > journal.MaxRecord {
+		w.err = errTooBig
 	}
 }
 
@@ -190,9 +189,8 @@ func (w *write) publish(committed bool) {
 // apply returns the earliest expiry among the mails that now wait, or 0.
 func (w *write) apply() (expiry int64) {
 	s := w.store
-	s.visible++
+	s.freed.Add(s.recent.Merge(&w.staged))
 	s.meta = w.meta
-	s.releaseVersions()
 	for name := range w.queues {
 		s.queue(name)
 	}
@@ -218,7 +216,7 @@ func (w *write) apply() (expiry int64) {
 		}
 	}
 	if s.meta.historyBytes > s.options.HistoryBytes {
-		s.wakeMaintenance()
+		signal(s.tidyUp)
 	}
 	return expiry
 }

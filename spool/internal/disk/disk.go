@@ -93,16 +93,6 @@ func (f *Folder) Allocate(name string, size int64) error {
 	return allocate(int(file.Fd()), size)
 }
 
-// UseSmallPages reads the first size bytes of a file into the page cache, a page
-// at a time. Left to a memory map, Linux caches a file in runs of up to a megabyte
-// or two, and then each sync of a few new bytes writes a whole run. It is only advice.
-func (f *Folder) UseSmallPages(name string, size int64) {
-	if file, err := os.Open(f.Path(name)); err == nil {
-		defer file.Close()
-		readAhead(int(file.Fd()), size)
-	}
-}
-
 // Space is what a volume has, and what an ordinary user may still take of it.
 type Space struct {
 	Total, Free int64 // bytes

@@ -17,10 +17,15 @@ func allocate(fd int, size int64) error {
 	}
 }
 
-func readAhead(fd int, size int64) {
-	const step = 128 << 10 // a longer request may be cut short
-	for offset := int64(0); offset < size && unix.Fadvise(fd, offset, step, unix.FADV_WILLNEED) == nil; {
-		offset += step
+// SyncData makes a file's content durable, without its times.
+func SyncData(file *os.File) error {
+	for {
+		switch err := unix.Fdatasync(int(file.Fd())); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EINTR):
+			return &os.PathError{Op: "sync", Path: file.Name(), Err: err}
+		}
 	}
 }
 

@@ -119,7 +119,11 @@ func (r *Reader) Len() int {
 	return int(n)
 }
 
-func (r *Reader) bytes() []byte {
+// More reports whether anything is left.
+func (r *Reader) More() bool { return len(r.rest) > 0 }
+
+// Bytes reads a text without copying it.
+func (r *Reader) Bytes() []byte {
 	n := r.Len()
 	field := r.rest[:n]
 	r.rest = r.rest[n:]
@@ -129,7 +133,7 @@ func (r *Reader) bytes() []byte {
 // Text reads into each text.
 func (r *Reader) Text(texts ...*string) {
 	for _, text := range texts {
-		*text = string(r.bytes())
+		*text = string(r.Bytes())
 	}
 }
 

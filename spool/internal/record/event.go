@@ -34,7 +34,7 @@ func FindEvents(found []mailqueue.Event, data []byte, query mailqueue.HistoryQue
 	address := []byte(query.Address)
 	events := Reader{rest: data}
 	for len(events.rest) > 0 {
-		encoded := events.bytes()
+		encoded := events.Bytes()
 		if !matches(encoded, query, address) {
 			continue
 		}
@@ -51,7 +51,7 @@ func FindEvents(found []mailqueue.Event, data []byte, query mailqueue.HistoryQue
 
 func matches(encoded []byte, query mailqueue.HistoryQuery, address []byte) bool {
 	r := Reader{rest: encoded}
-	id, messageID, sender := mailqueue.ID(r.Uint()), r.bytes(), r.bytes()
+	id, messageID, sender := mailqueue.ID(r.Uint()), r.Bytes(), r.Bytes()
 	if query.ID != 0 && query.ID.Covers(id) || query.MessageID != "" && string(messageID) == query.MessageID {
 		return true
 	}
@@ -60,8 +60,8 @@ func matches(encoded []byte, query mailqueue.HistoryQuery, address []byte) bool 
 	}
 	found := bytes.EqualFold(sender, address)
 	for n := r.Len(); n > 0 && !found; n-- {
-		found = bytes.EqualFold(r.bytes(), address)
-		_, _ = r.bytes(), r.bytes()
+		found = bytes.EqualFold(r.Bytes(), address)
+		_, _ = r.Bytes(), r.Bytes()
 	}
 	return found
 }

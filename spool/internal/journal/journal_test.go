@@ -1,0 +1,110 @@
+package journal
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"example.com/mailqueued/spool/internal/disk"
+)
+
+type text string
+
+func (t text) AppendBinary(data []byte) ([]byte, error) { return append(data, t...), nil }
+
+type rig struct {
+	*testing.T
+	*Journal
+	folder *disk.Folder
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{T: t}
+	var err error
+	r.folder, err = disk.Lock(t.TempDir())
+	r.ok(err)
+	r.Journal, err = Open(r.folder)
+	r.ok(err)
+	t.Cleanup(func() {
+		r.ok(r.Close())
+		r.ok(r.folder.Close())
+	})
+	return r
+}
+
+func (r *rig) ok(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) write(generation uint64, records ...string) {
+	r.Start(generation)
+	for _, record := range records {
+		r.ok(r.Append(text(record)))
+	}
+}
+
+func (r *rig) overwrite(generation uint64, at int64, data string) {
+	file, err := os.OpenFile(r.folder.Path(Files[generation%2]), os.O_WRONLY, 0)
+	r.ok(err)
+	defer file.Close()
+	_, err = file.WriteAt([]byte(data), at)
+	r.ok(err)
+}
+
+// expect opens the journal anew, and replays a generation.
+func (r *rig) expect(generation uint64, wantDamage bool, want ...string) {
+	r.Helper()
+	r.ok(r.Close())
+	var err error
+	r.Journal, err = Open(r.folder)
+	r.ok(err)
+	var got []string
+	damaged, err := r.Replay(generation, func(record []byte) error {
+		got = append(got, string(record))
+		return nil
+	})
+	if r.ok(err); damaged != wantDamage || !slices.Equal(got, want) {
+		r.Errorf("generation %d has %.20q, and damage is %v", generation, got, damaged)
+	}
+}
+
+func TestAGenerationOverwritesTheOneBeforeTheLast(t *testing.T) {
+	r := newRig(t)
+	r.write(1, "a", "b", "c")
+	r.write(2, "d")
+	r.write(3, "e")
+	r.expect(2, false, "d")
+	r.expect(4, false)
+	r.expect(3, false, "e")
+	r.ok(r.Append(text("f")))
+	r.expect(3, false, "e", "f")
+	if newest, whole := r.Found(); newest != 3 || !whole {
+		t.Errorf("found generation %d, and whole is %v", newest, whole)
+	}
+}
+
+func TestAReplayGoesOnBehindDamage(t *testing.T) {
+	r := newRig(t)
+	longest := strings.Repeat("x", MaxRecord)
+	if r.Append(text(longest+"x")) == nil {
+		t.Error("took a record that is too long")
+	}
+	r.write(1, longest, "b", "c")
+	r.expect(1, false, longest, "b", "c")
+	r.overwrite(1, Space(MaxRecord)+blockSize+headerSize, "?")
+	r.expect(1, false, longest, "b")
+	r.overwrite(1, 0, "rotten")
+	r.expect(1, true, "b")
+}
+
+func TestABodyCannotForgeARecord(t *testing.T) {
+	r := newRig(t)
+	forged := seal(append(make([]byte, headerSize), "forged"...), secret{}, 3)
+	r.write(1, strings.Repeat("x", blockSize-headerSize)+string(forged))
+	r.write(3, "real")
+	r.expect(3, false, "real")
+}

@@ -1,0 +1,89 @@
+package journal
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"io"
+	"slices"
+)
+
+// A record's header has the secret, the generation, the record's length and CRC,
+// and a CRC of those. Numbers are big-endian.
+const (
+	headerSize = 8 + 8 + 4 + 4 + 4
+	// Each record starts a block, so that a torn write cannot take an earlier one with it.
+	blockSize = 4096
+
+	// MaxRecord is the length of the longest record, which takes 4 MiB.
+	MaxRecord = 4<<20 - headerSize
+)
+
+// A secret keeps a sender from forging a header in a body, where a replay might come upon it.
+type secret [8]byte
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Space returns how much of a file a record of that length takes.
+func Space(length int) int64 {
+	return int64(headerSize+length+blockSize-1) / blockSize * blockSize
+}
+
+type header struct {
+	secret      secret
+	generation  uint64
+	length, sum uint32
+}
+
+// seal fills in the header for which data begins with room, and pads the last block.
+func seal(data []byte, s secret, generation uint64) []byte {
+	order, record := binary.BigEndian, data[headerSize:]
+	h := order.AppendUint64(append(data[:0], s[:]...), generation)
+	h = order.AppendUint32(order.AppendUint32(h, uint32(len(record))), crc32.Checksum(record, castagnoli))
+	order.PutUint32(data[len(h):], crc32.Checksum(h, castagnoli))
+	return append(data, make([]byte, int(Space(len(record)))-len(data))...)
+}
+
+func parseHeader(data []byte) (h header, ok bool) {
+	order := binary.BigEndian
+	if len(data) < headerSize || order.Uint32(data[24:]) != crc32.Checksum(data[:24], castagnoli) {
+		return header{}, false
+	}
+	h = header{secret(data), order.Uint64(data[8:]), order.Uint32(data[16:]), order.Uint32(data[20:])}
+	return h, h.length <= MaxRecord
+}
+
+// A window reads a file forwards, in large steps.
+type window struct {
+	file        io.ReaderAt
+	size, start int64
+	data        []byte
+	err         error
+}
+
+// read returns nil for bytes that the file does not have.
+func (w *window) read(at int64, n int) []byte {
+	const step = 256 << 10
+	if w.err != nil || at+int64(n) > w.size {
+		return nil
+	}
+	if at+int64(n) > w.start+int64(len(w.data)) {
+		size := int(min(int64(max(n, step)), w.size-at))
+		w.start, w.data = at, slices.Grow(w.data[:0], size)[:size]
+		if _, w.err = w.file.ReadAt(w.data, at); w.err != nil {
+			return nil
+		}
+	}
+	return w.data[at-w.start:][:n]
+}
+
+func (w *window) recordAt(at int64, s secret, generation uint64) (record []byte, ok bool) {
+	h, ok := parseHeader(w.read(at, headerSize))
+	if !ok || h.secret != s || h.generation != generation {
+		return nil, false
+	}
+	data := w.read(at, headerSize+int(h.length))
+	if data == nil || crc32.Checksum(data[headerSize:], castagnoli) != h.sum {
+		return nil, false
+	}
+	return data[headerSize:], true
+}
