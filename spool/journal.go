@@ -16,29 +16,39 @@ var errTooBig = errors.New("the write is too large")
 
 // commit makes a write durable, unless the disk has no room for it.
 func (s *Store) commit(w *write) error {
-	space := journal.Space(w.staged.Length())
-	if s.journal.Used()+space > s.room.journalSize || s.recent.Memory() >= recentMemory {
+	const mostUnsynced = 64 << 10
+	length := w.staged.Length()
+	if !s.journal.Fits(length, s.room.journalSize) || s.recent.Memory() >= recentMemory {
 		if err := s.seal(); err != nil {
 			return err
 		}
 	}
 	if !s.journalAllocated.Load() {
-		if err := s.room.make(space+slack, 0); err != nil {
+		if err := s.room.make(int64(length)+slack, 0); err != nil {
 			return err
 		}
 	}
-	if err := s.journal.Append(&w.staged); err != nil {
-		s.fail(err)
+	if s.journal.Add(w.staged.AppendRecord) > mostUnsynced || !w.repeatable {
+		s.syncJournal()
 	}
 	s.recount.follow(w.moves)
 	return s.fault()
 }
 
+func (s *Store) syncJournal() {
+	if err := s.journal.Sync(); err != nil {
+		s.fail(err)
+	}
+}
+
 // seal starts the journal's next generation, and leaves the changes of this one to a checkpoint.
 // The next takes the file of the last, so that one's checkpoint has to end first. The caller is the writer.
 func (s *Store) seal() error {
-	if err := s.checkpoint(); err != nil || s.journal.Used() == 0 {
+	if err := s.checkpoint(); err != nil || s.journal.IsEmpty() {
 		return err
+	}
+	if s.syncJournal(); s.fault() != nil {
+		return s.fault()
 	}
 	s.mu.Lock()
 	s.sealed, s.recent = &generation{number: s.journal.Generation(), changes: s.recent}, new(overlay.Layer)

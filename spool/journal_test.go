@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/spool/internal/disk"
@@ -76,6 +77,27 @@ func TestTheJournalKeepsBodiesUntilTheirSyncIsKnownToBeGood(t *testing.T) {
 	r.flip(valueLogFile, markOf(1), 500)
 	r.open()
 	r.expectDrain(3)
+}
+
+func TestAPromotionIsSyncedWithTheNextWrite(t *testing.T) {
+	t.Parallel()
+	for followed, want := range map[bool]mailqueue.Counts{false: {Scheduled: 1, Bytes: 100}, true: {Ready: 1, Bytes: 100}} {
+		r := newRig(t)
+		r.pauseMaintenance()
+		_, err := r.try(0, 100, mailqueue.Mail{Delay: time.Millisecond})
+		r.ok(err)
+		r.eventually("the promotion", func() bool { return r.counts("q").Ready == 1 })
+		if followed {
+			r.tamper(func(w *write) { w.keys++ })
+		}
+		r.crash()
+		store, err := Open(r.dir, r.options()) // without a broker, which would promote again
+		r.ok(err)
+		counts, err := store.Counts(t.Context())
+		if r.ok(errors.Join(err, store.Close())); counts["q"] != want {
+			t.Errorf("the queue has %+v, want %+v", counts["q"], want)
+		}
+	}
 }
 
 func TestDamageToTheJournal(t *testing.T) {

@@ -15,6 +15,7 @@ func (s *Store) Promote(ctx context.Context, limit int) (promotion mailqueue.Pro
 	var earliest int64
 	s.yieldToMail()
 	err = s.write(func(w *write) {
+		w.repeatable = true
 		now := w.now.UnixMilli()
 		groups, due := s.dueEntries(w.reader, now, limit)
 		w.then = func() {

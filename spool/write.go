@@ -21,6 +21,8 @@ type write struct {
 	keys int
 
 	staged overlay.Layer
+	// repeatable says that the write would be made again after a crash. It is published at once, and synced with the next.
+	repeatable bool
 
 	mails    map[mailqueue.ID]stored // as this write has read or left them; a nil envelope is gone
 	moves    []move

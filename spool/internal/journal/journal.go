@@ -8,7 +8,6 @@ package journal
 
 import (
 	"crypto/rand"
-	"encoding"
 	"errors"
 	"io"
 	"os"
@@ -29,7 +28,7 @@ type Journal struct {
 
 	generation uint64
 	offset     int64
-	buffer     []byte
+	record     []byte // the next one, behind room for its header
 }
 
 // Open opens the journal in a folder, and makes it if there is none. The caller syncs the folder.
@@ -80,31 +79,45 @@ func (j *Journal) open(folder *disk.Folder) (err error) {
 // Found returns the highest generation with which a file began at Open, and whether both files were there.
 func (j *Journal) Found() (newest uint64, whole bool) { return j.newest, !j.partial }
 
-// Generation returns the one to which Append adds.
+// Generation returns the one that is being written.
 func (j *Journal) Generation() uint64 { return j.generation }
 
-// Used returns how much of its file the generation takes.
-func (j *Journal) Used() int64 { return j.offset }
+// IsEmpty reports whether nothing has been added to the generation.
+func (j *Journal) IsEmpty() bool { return j.offset == 0 && len(j.record) == 0 }
 
-// Start begins a generation. It writes nothing.
+// Fits reports whether the next record can take so many more bytes, in a file of that size.
+func (j *Journal) Fits(length int, size int64) bool {
+	length += max(len(j.record)-headerSize, 0)
+	return length <= MaxRecord && j.offset+Space(length) <= size
+}
+
+// Start begins a generation. It writes nothing. Whatever was added must have been synced.
 func (j *Journal) Start(generation uint64) { j.generation, j.offset = generation, 0 }
 
 func (j *Journal) file() *os.File { return j.files[j.generation%2] }
 
-// Append makes a record of at most [MaxRecord] bytes durable. After an error the record may be there or not.
-func (j *Journal) Append(record encoding.BinaryAppender) error {
-	data, err := record.AppendBinary(append(j.buffer[:0], make([]byte, headerSize)...))
-	if err != nil {
-		return err
+// Add appends to the next record, in memory, and returns how long that has become.
+func (j *Journal) Add(appendTo func([]byte) []byte) int {
+	if len(j.record) == 0 {
+		j.record = append(j.record, make([]byte, headerSize)...)
 	}
-	if len(data)-headerSize > MaxRecord {
+	j.record = appendTo(j.record)
+	return len(j.record) - headerSize
+}
+
+// Sync makes what has been added durable, as one record. After an error the record may be there or not.
+func (j *Journal) Sync() error {
+	if len(j.record) == 0 {
+		return nil
+	}
+	data := seal(j.record, j.secret, j.generation)
+	if j.record = data[:0]; int64(len(data)) > Space(MaxRecord) {
 		return errors.New("a record is too long for the journal")
 	}
-	j.buffer = seal(data, j.secret, j.generation)
-	if err := writeSynced(j.file(), j.buffer, j.offset); err != nil {
+	if err := writeSynced(j.file(), data, j.offset); err != nil {
 		return err
 	}
-	j.offset += int64(len(j.buffer))
+	j.offset += int64(len(data))
 	return nil
 }
 

@@ -9,10 +9,6 @@ import (
 	"example.com/mailqueued/spool/internal/disk"
 )
 
-type text string
-
-func (t text) AppendBinary(data []byte) ([]byte, error) { return append(data, t...), nil }
-
 type rig struct {
 	*testing.T
 	*Journal
@@ -40,10 +36,17 @@ func (r *rig) ok(err error) {
 	}
 }
 
+func (r *rig) append(parts ...string) error {
+	for _, part := range parts {
+		r.Add(func(data []byte) []byte { return append(data, part...) })
+	}
+	return r.Sync()
+}
+
 func (r *rig) write(generation uint64, records ...string) {
 	r.Start(generation)
 	for _, record := range records {
-		r.ok(r.Append(text(record)))
+		r.ok(r.append(record))
 	}
 }
 
@@ -80,8 +83,8 @@ func TestAGenerationOverwritesTheOneBeforeTheLast(t *testing.T) {
 	r.expect(2, false, "d")
 	r.expect(4, false)
 	r.expect(3, false, "e")
-	r.ok(r.Append(text("f")))
-	r.expect(3, false, "e", "f")
+	r.ok(r.append("f", "g"))
+	r.expect(3, false, "e", "fg")
 	if newest, whole := r.Found(); newest != 3 || !whole {
 		t.Errorf("found generation %d, and whole is %v", newest, whole)
 	}
@@ -90,7 +93,7 @@ func TestAGenerationOverwritesTheOneBeforeTheLast(t *testing.T) {
 func TestAReplayGoesOnBehindDamage(t *testing.T) {
 	r := newRig(t)
 	longest := strings.Repeat("x", MaxRecord)
-	if r.Append(text(longest+"x")) == nil {
+	if r.append(longest, "x") == nil {
 		t.Error("took a record that is too long")
 	}
 	r.write(1, longest, "b", "c")

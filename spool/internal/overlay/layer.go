@@ -102,8 +102,8 @@ func (l *Layer) Merge(newer *Layer) (freed int64) {
 	return freed
 }
 
-// AppendBinary appends the layer as a record: the op, key, value and expiry of each change.
-func (l *Layer) AppendBinary(data []byte) ([]byte, error) {
+// AppendRecord appends the layer as a record: the op, key, value and expiry of each change.
+func (l *Layer) AppendRecord(data []byte) []byte {
 	w := record.Writer(data)
 	for key, c := range l.From("") {
 		w.Uint(uint64(c.Op))
@@ -112,10 +112,10 @@ func (l *Layer) AppendBinary(data []byte) ([]byte, error) {
 		w = append(w, c.Value...)
 		w.Uint(c.Expires)
 	}
-	return w, nil
+	return w
 }
 
-// ApplyRecord applies the changes that AppendBinary wrote. It keeps nothing of data.
+// ApplyRecord applies the changes that AppendRecord wrote. It keeps nothing of data.
 func (l *Layer) ApplyRecord(data []byte) error {
 	for r := record.NewReader(data); r.More(); {
 		op, key, value, expires := r.Uint(), string(r.Bytes()), bytes.Clone(r.Bytes()), r.Uint()

@@ -63,8 +63,8 @@ func TestLayersOnBadgerReadLikeOneMap(t *testing.T) {
 		}
 		from := someKey()
 		expect(t, Reader{Layers: []*Layer{&staged, recent, sealed}, Base: copied.Base}, model, from[:random.IntN(2)], from)
-		record, err := staged.AppendBinary(nil)
-		if ok(t, errors.Join(err, replayed.ApplyRecord(record))); len(record) > staged.Length() {
+		record := staged.AppendRecord(nil)
+		if ok(t, replayed.ApplyRecord(record)); len(record) > staged.Length() {
 			t.Fatalf("a record has %d bytes, of at most %d", len(record), staged.Length())
 		}
 		recent.Merge(&replayed)
@@ -93,8 +93,8 @@ func FuzzRecord(f *testing.F) {
 		if err := first.ApplyRecord(data); errors.Is(err, mailqueue.ErrDamaged) {
 			return
 		}
-		record, err := first.AppendBinary(nil)
-		if ok(t, errors.Join(err, second.ApplyRecord(record))); first.Len() != second.Len() || first.Memory() != second.Memory() {
+		record := first.AppendRecord(nil)
+		if ok(t, second.ApplyRecord(record)); first.Len() != second.Len() || first.Memory() != second.Memory() {
 			t.Errorf("%q came back as %q", data, record)
 		}
 	})
