@@ -77,6 +77,7 @@ type Broker struct {
 	committer   committer
 	troubles    troubles
 	promoter    *scheduler.Loop
+	storm       storm
 	housekeeper *scheduler.Loop
 	ruleChanges chan struct{} // see lockRules
 

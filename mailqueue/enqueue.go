@@ -20,7 +20,9 @@ func (q *Queue) enqueue(ctx context.Context, drafts []*Draft, mails []Mail, errs
 		}
 		b.commit(batches...)
 		for n, i := range admitted {
-			errs[i] = b.noteRefusal(batches[n].Err)
+			if errs[i] = b.noteRefusal(batches[n].Err); errs[i] == nil {
+				b.storm.noteMail(entries[i].put)
+			}
 		}
 		if len(admitted) > 0 {
 			b.unreserve(q.name, reserved)

@@ -5,20 +5,25 @@ import (
 	"fmt"
 	"runtime"
 	"time"
-)
 
-// promoteSize keeps a promotion about as short as the commit that may wait for it.
-const promoteSize = 64
+	"example.com/mailqueued/internal/pause"
+)
 
 // promote is the step of the scheduler's loop.
 func (b *Broker) promote(ctx context.Context) time.Time {
 	runtime.Gosched() // in a storm, mail that is ready goes first
-	promotion, err := b.store.Promote(ctx, promoteSize)
+	start, size := time.Now(), b.storm.nextPage()
+	promotion, err := b.store.Promote(ctx, size)
 	if err != nil {
 		return b.tryLater(ctx, "cannot promote scheduled mail", err)
 	}
+	now := b.Now()
 	if promotion.Count > 0 && b.config.OnPromote != nil {
-		b.config.OnPromote(b.Now().Sub(promotion.Earliest), promotion.Count)
+		b.config.OnPromote(now.Sub(promotion.Earliest), promotion.Count)
+	}
+	caughtUp := promotion.Next.IsZero() || promotion.Next.After(now)
+	if rest := b.storm.restAfter(promotion.Count, caughtUp, time.Since(start)); rest > 0 {
+		pause.For(ctx, rest)
 	}
 	return promotion.Next
 }
