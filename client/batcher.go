@@ -8,15 +8,12 @@ import (
 	"example.com/mailqueued/internal/wire"
 )
 
-const (
-	// With two requests under way, one is on the wire while the other is synced.
-	maxSenders = 2
-	// A batch ends at the call that takes it over this size.
-	batchBytes = 1 << 20
-)
+// A batch ends at the call that takes it over this size.
+const batchBytes = 1 << 20
 
 // A batcher gathers concurrent calls into requests. It never waits for company:
-// a batch is whatever came in while the senders were busy.
+// a batch is whatever came in while the last was under way. A second request beside
+// that would only make the batches smaller, and a request costs more than its sync.
 type batcher[T any] struct {
 	life     context.Context
 	maxCalls int
@@ -25,7 +22,7 @@ type batcher[T any] struct {
 
 	mu      sync.Mutex
 	waiting []*call[T]
-	senders int
+	sending bool
 
 	// users is guarded by the mutex of the Client that shares the batcher out.
 	users int
@@ -58,8 +55,8 @@ func (b *batcher[T]) do(ctx context.Context, item T, bytes int) (wire.Result, er
 	c := &call[T]{item: item, bytes: bytes, done: make(chan struct{})}
 	b.mu.Lock()
 	b.waiting = append(b.waiting, c)
-	if b.senders < maxSenders {
-		b.senders++
+	if !b.sending {
+		b.sending = true
 		go b.drain()
 	}
 	b.mu.Unlock()
@@ -108,9 +105,7 @@ func (b *batcher[T]) take(f *flight) (calls []*call[T]) {
 			calls, bytes = append(calls, c), bytes+c.bytes
 		}
 	}
-	if f.callers = len(calls); f.callers == 0 {
-		b.senders--
-	}
+	f.callers, b.sending = len(calls), len(calls) > 0
 	return calls
 }
 

@@ -40,12 +40,12 @@ func TestCallsThatWaitTogetherShareABatch(t *testing.T) {
 		quit()
 		synctest.Wait()
 		var got string
-		for range 4 {
+		for range 3 {
 			got += fmt.Sprint(<-batches)
 			release <- struct{}{}
 			synctest.Wait()
 		}
-		if want := "[1][2][3 5 6][7]"; got != want {
+		if want := "[1][2 3 5][6 7]"; got != want {
 			t.Errorf("got the batches %s, want %s", got, want)
 		}
 	})
@@ -61,8 +61,8 @@ func TestARequestThatNobodyWaitsForIsCancelled(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 1)
 		defer cancel()
 		_, err := b.do(ctx, 1, 1)
-		if synctest.Wait(); !errors.Is(err, context.DeadlineExceeded) || b.senders != 0 {
-			t.Errorf("got %v, and %d senders are left", err, b.senders)
+		if synctest.Wait(); !errors.Is(err, context.DeadlineExceeded) || b.sending {
+			t.Errorf("got %v, and sending is %v", err, b.sending)
 		}
 	})
 }
