@@ -12,7 +12,6 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 
 	"example.com/mailqueued/mailqueue"
-	"example.com/mailqueued/spool/internal/journal"
 	"example.com/mailqueued/spool/internal/mend"
 )
 
@@ -20,6 +19,7 @@ const (
 	// valueThreshold is the length from which Badger moves a value to its value log.
 	valueThreshold = 1024
 	memtableSize   = 16 * mib
+	tableSize      = 4 * mib
 
 	// discardFile holds Badger's count of the garbage in each value log.
 	discardFile     = "DISCARD"
@@ -29,7 +29,7 @@ const (
 )
 
 func (s *Store) badgerOptions() badger.Options {
-	return badger.DefaultOptions(s.dir).
+	o := badger.DefaultOptions(s.dir).
 		WithSyncWrites(true).
 		WithMemTableSize(memtableSize).
 		WithNumMemtables(2).
@@ -37,6 +37,7 @@ func (s *Store) badgerOptions() badger.Options {
 		WithValueLogFileSize(s.room.valueLogSize).
 		WithCompression(options.None).
 		WithBlockCacheSize(0).
+		WithBaseTableSize(tableSize).
 		WithNumCompactors(2).
 		WithNumLevelZeroTables(1).
 		WithNumLevelZeroTablesStall(10).
@@ -47,6 +48,8 @@ func (s *Store) badgerOptions() badger.Options {
 		WithChecksumVerificationMode(options.OnTableRead).
 		WithBypassLockGuard(true). // the store holds that lock
 		WithLogger(hooks{s})
+	o.TableSizeMultiplier = 1 // a compaction builds several tables at once in memory, so they must not grow with the tree
+	return o
 }
 
 // openBadger opens the database in managed mode, in which we give the
@@ -55,7 +58,7 @@ func (s *Store) openBadger() (err error) {
 	if err := s.prepareFiles(); err != nil {
 		return err
 	}
-	if s.journal, err = journal.Open(s.folder); err != nil {
+	if err := s.openJournal(); err != nil {
 		return err
 	}
 	if s.discards, err = os.OpenFile(s.folder.Path(discardFile), os.O_WRONLY|os.O_CREATE, 0o600); err != nil {

@@ -83,7 +83,7 @@ func (s *Store) yieldToMail() {
 	behind := s.sealed != nil && s.recent.Memory() >= recentMemory/2
 	s.mu.Unlock()
 	if behind {
-		_ = s.checkpoint() // the write that follows meets the same error
+		_ = s.checkpoint() // a write that needs the checkpoint reports its error
 	}
 }
 

@@ -85,10 +85,9 @@ func (s *Store) awaitRoomForTable() {
 	defer s.compacting.Unlock()
 	defer s.compactionHeld.Store(false)
 	for {
-		size := min(max(s.room.treeSize().bytes/32, 4*mib), 64*mib) // tables grow with the tree
-		need := size + flushRoom                                    // writes go first
+		const need = tableSize + flushRoom // writes go first
 		if s.fault() == nil && s.room.make(need, compactionFiles) == nil && s.room.has(need, compactionFiles) {
-			s.room.promise(size)
+			s.room.promise(tableSize)
 			return
 		}
 		s.compactionHeld.Store(true)

@@ -58,6 +58,13 @@ func (s *Store) seal() error {
 	return nil
 }
 
+func (s *Store) openJournal() (err error) {
+	if s.journal, err = journal.Open(s.folder, s.reportJournalDamage); err == nil {
+		s.journalAllocated.Store(min(s.folder.Allocated(journal.Files[0]), s.folder.Allocated(journal.Files[1])) >= s.room.journalSize)
+	}
+	return err
+}
+
 func (s *Store) allocateJournal() {
 	if !s.journalAllocated.Load() {
 		allocate := func(name string) bool { return s.room.allocate(name, s.room.journalSize, slack) }
@@ -66,35 +73,35 @@ func (s *Store) allocateJournal() {
 }
 
 // replay brings back the two generations that may follow Badger's last checkpoint,
-// as they were. It writes nothing, so it takes little time and no room.
+// as they were. It leaves Badger alone, so it takes little time and no room.
 func (s *Store) replay() error {
 	done, sound := s.lastCheckpoint()
-	switch newest, whole := s.journal.Found(); {
-	case newest > done+2: // Badger has lost a checkpoint
+	if newest := s.journal.Newest(); newest > done+2 { // Badger has lost a checkpoint
 		done, sound = newest-2, false
-	case newest < done || newest > 0 && !whole:
+	} else if newest < done {
 		sound = false
 	}
-	s.checkpointed = done
 	older, newer := new(overlay.Layer), new(overlay.Layer)
-	for i, layer := range []*overlay.Layer{older, newer} {
-		damaged, err := s.journal.Replay(done+1+uint64(i), layer.ApplyRecord)
-		if err != nil {
-			return fmt.Errorf("replaying the journal: %w", err)
-		}
-		sound = sound && !damaged
+	damaged, err := s.journal.Replay(done+1, older.ApplyRecord, newer.ApplyRecord)
+	if err != nil {
+		return fmt.Errorf("replaying the journal: %w", err)
 	}
-	switch s.recent = newer; {
-	case older.Len() == 0 && newer.Len() == 0:
+	s.checkpointed, s.recent = done, newer
+	if older.Len() == 0 && newer.Len() == 0 {
 		s.journal.Start(done + 1)
-	default:
+	} else {
 		// Some of the older one may be in Badger, so it can take no more changes.
-		s.sealed, sound = &generation{number: done + 1, changes: older}, sound && older.Len() > 0
+		s.sealed = &generation{number: done + 1, changes: older}
 		signal(s.checkpointDue)
 	}
-	if sound {
+	if sound && !damaged {
 		return nil
 	}
+	s.recent = newer.WithoutCreates() // Badger may have its keys after all
+	return s.reportJournalDamage()
+}
+
+func (s *Store) reportJournalDamage() error {
 	s.options.Logger.Error("the journal is damaged, or does not follow on from the last checkpoint; changes may be lost")
 	return s.mark(repairFile)
 }

@@ -133,6 +133,25 @@ func TestDamageToTheJournal(t *testing.T) {
 	}
 }
 
+// The replay then brings back what Badger has too, so a delete must go through to Badger.
+func TestMailStaysGoneAfterTheRecordOfCheckpointsWasLost(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.pauseMaintenance()
+	for range 2 {
+		r.fill(2, 2000)
+		r.checkpoint()
+	}
+	txn := r.store.db.NewTransactionAt(r.store.visible, true)
+	r.ok(errors.Join(txn.Delete([]byte{keyCheckpoint}), txn.CommitAt(r.store.visible+1, nil)))
+	r.crash()
+	r.open()
+	r.expectDrain(4)
+	if r.checkpoint(); len(r.keys(keyEnvelope)) > 0 {
+		t.Error("acked mail is back")
+	}
+}
+
 func TestAFullJournalWaitsForRoomInBadger(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

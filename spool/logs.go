@@ -141,7 +141,7 @@ func (s *Store) followLogs() error {
 	return nil
 }
 
-// allocateLogs puts the write-ahead log first: with that alone, mail can be delivered.
+// allocateLogs puts the write-ahead log first: settling mail needs no other.
 func (s *Store) allocateLogs() {
 	wal, values := &s.logs.wal, &s.logs.values
 	wal.allocated = wal.allocated || s.room.allocate(walFile.name(wal.number), wal.size+slack, slack)

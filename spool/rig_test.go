@@ -35,7 +35,11 @@ func newRig(t *testing.T) *rig {
 	t.Helper()
 	r := &rig{T: t, dir: t.TempDir()}
 	r.open()
-	t.Cleanup(func() { _ = r.broker.Close() }) // fails where a test has broken the store
+	t.Cleanup(func() {
+		if r.broker.Close() != nil { // a test has broken the store, whose Badger may still be making a file
+			r.eventually("the folder to go", func() bool { return os.RemoveAll(r.dir) == nil })
+		}
+	})
 	return r
 }
 

@@ -80,9 +80,9 @@ func newRoom(folder *disk.Folder, options Options) (*room, error) {
 	space, _, err := r.measure()
 	r.total = space.Total
 	r.reserve = min(max(r.total/8, flushRoom+slack), 512*mib)
-	r.ballastSize = min(r.total/8, 64*mib)
 	r.valueLogSize = min(max(r.total/64, mib), 32*mib)
 	r.journalSize = min(max(r.total/128, journal.Space(journal.MaxRecord)), 16*mib)
+	r.ballastSize = min(r.total/8+2*r.journalSize, 64*mib)
 	return r, err
 }
 

@@ -10,8 +10,8 @@ import (
 	"example.com/mailqueued/spool/internal/overlay"
 )
 
-// A write is one record of the journal, and what it will change in memory once it
-// is synced. Until then nobody else sees any of it.
+// A write is one atomic addition to the journal, and what it will change in memory
+// once it is committed. Until then nobody else sees any of it.
 type write struct {
 	store *Store
 	reader

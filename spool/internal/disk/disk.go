@@ -74,6 +74,15 @@ func (f *Folder) Size(name string) int64 {
 	return stat.Size
 }
 
+// Allocated returns how many bytes of blocks a file has, or 0 if there is none.
+func (f *Folder) Allocated(name string) int64 {
+	var stat unix.Stat_t
+	if unix.Fstatat(f.fd, name, &stat, 0) != nil {
+		return 0
+	}
+	return stat.Blocks * 512
+}
+
 // Owner returns the user ID of the folder's owner.
 func (f *Folder) Owner() (int, error) {
 	var stat unix.Stat_t

@@ -21,27 +21,25 @@ var Files = [2]string{"0.journal", "1.journal"}
 // A Journal is not safe for concurrent use.
 type Journal struct {
 	files  [2]*os.File
-	secret secret
-	// newest and partial describe the files as Open found them.
-	newest  uint64
-	partial bool
+	newest uint64
 
-	generation uint64
-	offset     int64
-	record     []byte // the next one, behind room for its header
+	stamp
+	offset int64
+	record []byte // the next one, behind room for its header
 }
 
-// Open opens the journal in a folder, and makes it if there is none. The caller syncs the folder.
-func Open(folder *disk.Folder) (*Journal, error) {
+// Open opens the journal in a folder, and makes it if there is none. If just one of
+// its files is lost, it calls onLoss before it makes that anew. The caller syncs the folder.
+func Open(folder *disk.Folder, onLoss func() error) (*Journal, error) {
 	j := new(Journal)
-	if err := j.open(folder); err != nil {
+	if err := j.open(folder, onLoss); err != nil {
 		_ = j.Close() // some files are not open
 		return nil, err
 	}
 	return j, nil
 }
 
-func (j *Journal) open(folder *disk.Folder) (err error) {
+func (j *Journal) open(folder *disk.Folder, onLoss func() error) (err error) {
 	var unstarted []*os.File
 	for i, name := range Files {
 		if j.files[i], err = os.OpenFile(folder.Path(name), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
@@ -57,27 +55,25 @@ func (j *Journal) open(folder *disk.Folder) (err error) {
 		} else if n == 0 {
 			unstarted = append(unstarted, j.files[i])
 		}
-		// A killed process may have left a record that is not synced, and that is about to be acted on.
-		if err := disk.SyncData(j.files[i]); err != nil {
-			return err
-		}
 	}
 	if j.secret == (secret{}) {
 		_, _ = rand.Read(j.secret[:]) // it never fails
 		unstarted = j.files[:]
 	}
+	if len(unstarted) > 0 && j.newest > 0 {
+		err = onLoss()
+	}
 	// An empty record of generation 0 keeps the secret, and tells a file from one that is lost.
 	for _, file := range unstarted {
-		if err := writeSynced(file, seal(make([]byte, headerSize), j.secret, 0), 0); err != nil {
-			return err
+		if err == nil {
+			err = writeSynced(file, j.seal(make([]byte, headerSize)), 0)
 		}
 	}
-	j.partial = len(unstarted) > 0
-	return nil
+	return err
 }
 
-// Found returns the highest generation with which a file began at Open, and whether both files were there.
-func (j *Journal) Found() (newest uint64, whole bool) { return j.newest, !j.partial }
+// Newest returns the highest generation with which a file began at Open.
+func (j *Journal) Newest() uint64 { return j.newest }
 
 // Generation returns the one that is being written.
 func (j *Journal) Generation() uint64 { return j.generation }
@@ -92,7 +88,9 @@ func (j *Journal) Fits(length int, size int64) bool {
 }
 
 // Start begins a generation. It writes nothing. Whatever was added must have been synced.
-func (j *Journal) Start(generation uint64) { j.generation, j.offset = generation, 0 }
+func (j *Journal) Start(generation uint64) {
+	j.generation, j.previous, j.offset = generation, uint32(j.offset), 0
+}
 
 func (j *Journal) file() *os.File { return j.files[j.generation%2] }
 
@@ -110,7 +108,7 @@ func (j *Journal) Sync() error {
 	if len(j.record) == 0 {
 		return nil
 	}
-	data := seal(j.record, j.secret, j.generation)
+	data := j.seal(j.record)
 	if j.record = data[:0]; int64(len(data)) > Space(MaxRecord) {
 		return errors.New("a record is too long for the journal")
 	}
@@ -128,30 +126,49 @@ func writeSynced(file *os.File, data []byte, offset int64) error {
 	return disk.SyncData(file)
 }
 
-// Replay passes on the sound records of a generation, each valid for the call, and
-// leaves the journal behind the last. It reports whether bad bytes came before one of them.
-// A bad record at the end proves nothing: a power cut may have torn it before it was acknowledged.
-func (j *Journal) Replay(generation uint64, apply func(record []byte) error) (damaged bool, err error) {
+// Replay passes on the sound records of a generation and of the next, each valid for the
+// call, and leaves the journal behind the last. It reports whether any is missing before
+// that. A bad record at the very end proves nothing: a power cut may have torn it before it was acknowledged.
+func (j *Journal) Replay(generation uint64, older, newer func(record []byte) error) (damaged bool, err error) {
 	j.Start(generation)
-	info, err := j.file().Stat()
+	gap, _, err := j.replay(older)
 	if err != nil {
 		return false, err
 	}
-	in := window{file: j.file(), size: info.Size()}
+	j.Start(generation + 1)
+	damaged, previous, err := j.replay(newer)
+	return gap || damaged || j.offset > 0 && previous != j.previous, err
+}
+
+// replay reads the current generation. It also returns what that says of the length of the one before.
+func (j *Journal) replay(apply func(record []byte) error) (gap bool, previous uint32, err error) {
+	info, err := j.file().Stat()
+	if err != nil {
+		return false, 0, err
+	}
+	in, last := window{file: j.file(), size: info.Size()}, int64(0)
 	for at := int64(0); at < in.size && at <= j.offset+Space(MaxRecord); {
-		record, ok := in.recordAt(at, j.secret, generation)
+		h, record, ok := in.recordAt(at, j.stamp)
 		if !ok {
 			at += blockSize
 			continue
 		}
 		if err := apply(record); err != nil {
-			return damaged, err
+			return false, 0, err
 		}
-		damaged = damaged || at > j.offset
+		gap, previous, last = gap || at > j.offset, h.previous, at
 		at += Space(len(record))
 		j.offset = at
 	}
-	return damaged, in.err
+	if in.err != nil || j.offset == 0 {
+		return false, 0, in.err
+	}
+	// After a kill or a failed sync the last record may be only in the page cache, which may even take it for written.
+	again := make([]byte, min(j.offset, in.size)-last)
+	if _, err := j.file().ReadAt(again, last); err != nil {
+		return false, 0, err
+	}
+	return gap, previous, writeSynced(j.file(), again, last)
 }
 
 // Close closes the files.

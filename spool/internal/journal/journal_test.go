@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -8,6 +9,8 @@ import (
 
 	"example.com/mailqueued/spool/internal/disk"
 )
+
+var errLost = errors.New("a file is lost")
 
 type rig struct {
 	*testing.T
@@ -20,7 +23,7 @@ func newRig(t *testing.T) *rig {
 	var err error
 	r.folder, err = disk.Lock(t.TempDir())
 	r.ok(err)
-	r.Journal, err = Open(r.folder)
+	r.Journal, err = Open(r.folder, func() error { return errLost })
 	r.ok(err)
 	t.Cleanup(func() {
 		r.ok(r.Close())
@@ -58,18 +61,19 @@ func (r *rig) overwrite(generation uint64, at int64, data string) {
 	r.ok(err)
 }
 
-// expect opens the journal anew, and replays a generation.
+// expect opens the journal anew, and replays a generation and the next.
 func (r *rig) expect(generation uint64, wantDamage bool, want ...string) {
 	r.Helper()
 	r.ok(r.Close())
 	var err error
-	r.Journal, err = Open(r.folder)
+	r.Journal, err = Open(r.folder, func() error { return errLost })
 	r.ok(err)
 	var got []string
-	damaged, err := r.Replay(generation, func(record []byte) error {
+	collect := func(record []byte) error {
 		got = append(got, string(record))
 		return nil
-	})
+	}
+	damaged, err := r.Replay(generation, collect, collect)
 	if r.ok(err); damaged != wantDamage || !slices.Equal(got, want) {
 		r.Errorf("generation %d has %.20q, and damage is %v", generation, got, damaged)
 	}
@@ -80,13 +84,34 @@ func TestAGenerationOverwritesTheOneBeforeTheLast(t *testing.T) {
 	r.write(1, "a", "b", "c")
 	r.write(2, "d")
 	r.write(3, "e")
-	r.expect(2, false, "d")
 	r.expect(4, false)
-	r.expect(3, false, "e")
+	r.expect(2, false, "d", "e")
 	r.ok(r.append("f", "g"))
-	r.expect(3, false, "e", "fg")
-	if newest, whole := r.Found(); newest != 3 || !whole {
-		t.Errorf("found generation %d, and whole is %v", newest, whole)
+	r.expect(2, false, "d", "e", "fg")
+	if r.Newest() != 3 {
+		t.Errorf("the newest generation is %d", r.Newest())
+	}
+}
+
+func TestOnlyTheVeryLastRecordCanBeTorn(t *testing.T) {
+	r := newRig(t)
+	r.write(1, "a", "b", "c")
+	r.overwrite(1, 2*blockSize+headerSize, "?")
+	r.expect(1, false, "a", "b")
+	r.ok(r.append("d"))
+	r.expect(1, false, "a", "b", "d")
+	r.overwrite(1, blockSize+headerSize, "?")
+	r.expect(1, true, "a", "d")
+}
+
+func TestALostFileIsNotReplacedBeforeThatIsNoted(t *testing.T) {
+	r := newRig(t)
+	r.write(1, "a")
+	r.ok(os.Remove(r.folder.Path(Files[0])))
+	for range 2 {
+		if _, err := Open(r.folder, func() error { return errLost }); !errors.Is(err, errLost) {
+			t.Fatalf("Open gives %v", err)
+		}
 	}
 }
 
@@ -106,7 +131,7 @@ func TestAReplayGoesOnBehindDamage(t *testing.T) {
 
 func TestABodyCannotForgeARecord(t *testing.T) {
 	r := newRig(t)
-	forged := seal(append(make([]byte, headerSize), "forged"...), secret{}, 3)
+	forged := stamp{generation: 3}.seal(append(make([]byte, headerSize), "forged"...))
 	r.write(1, strings.Repeat("x", blockSize-headerSize)+string(forged))
 	r.write(3, "real")
 	r.expect(3, false, "real")

@@ -7,10 +7,10 @@ import (
 	"slices"
 )
 
-// A record's header has the secret, the generation, the record's length and CRC,
-// and a CRC of those. Numbers are big-endian.
+// A record's header has its stamp, its length and CRC, and a CRC of those.
+// Numbers are big-endian.
 const (
-	headerSize = 8 + 8 + 4 + 4 + 4
+	headerSize = 8 + 8 + 4 + 4 + 4 + 4
 	// Each record starts a block, so that a torn write cannot take an earlier one with it.
 	blockSize = 4096
 
@@ -28,16 +28,22 @@ func Space(length int) int64 {
 	return int64(headerSize+length+blockSize-1) / blockSize * blockSize
 }
 
+// A stamp is what the records of a generation share.
+type stamp struct {
+	secret     secret
+	generation uint64
+	previous   uint32 // the length of the generation before, which shows if that has lost its end
+}
+
 type header struct {
-	secret      secret
-	generation  uint64
+	stamp
 	length, sum uint32
 }
 
 // seal fills in the header for which data begins with room, and pads the last block.
-func seal(data []byte, s secret, generation uint64) []byte {
+func (s stamp) seal(data []byte) []byte {
 	order, record := binary.BigEndian, data[headerSize:]
-	h := order.AppendUint64(append(data[:0], s[:]...), generation)
+	h := order.AppendUint32(order.AppendUint64(append(data[:0], s.secret[:]...), s.generation), s.previous)
 	h = order.AppendUint32(order.AppendUint32(h, uint32(len(record))), crc32.Checksum(record, castagnoli))
 	order.PutUint32(data[len(h):], crc32.Checksum(h, castagnoli))
 	return append(data, make([]byte, int(Space(len(record)))-len(data))...)
@@ -45,10 +51,10 @@ func seal(data []byte, s secret, generation uint64) []byte {
 
 func parseHeader(data []byte) (h header, ok bool) {
 	order := binary.BigEndian
-	if len(data) < headerSize || order.Uint32(data[24:]) != crc32.Checksum(data[:24], castagnoli) {
+	if len(data) < headerSize || order.Uint32(data[28:]) != crc32.Checksum(data[:28], castagnoli) {
 		return header{}, false
 	}
-	h = header{secret(data), order.Uint64(data[8:]), order.Uint32(data[16:]), order.Uint32(data[20:])}
+	h = header{stamp{secret(data), order.Uint64(data[8:]), order.Uint32(data[16:])}, order.Uint32(data[20:]), order.Uint32(data[24:])}
 	return h, h.length <= MaxRecord
 }
 
@@ -76,14 +82,14 @@ func (w *window) read(at int64, n int) []byte {
 	return w.data[at-w.start:][:n]
 }
 
-func (w *window) recordAt(at int64, s secret, generation uint64) (record []byte, ok bool) {
-	h, ok := parseHeader(w.read(at, headerSize))
-	if !ok || h.secret != s || h.generation != generation {
-		return nil, false
+func (w *window) recordAt(at int64, want stamp) (h header, record []byte, ok bool) {
+	h, ok = parseHeader(w.read(at, headerSize))
+	if !ok || h.secret != want.secret || h.generation != want.generation {
+		return h, nil, false
 	}
 	data := w.read(at, headerSize+int(h.length))
 	if data == nil || crc32.Checksum(data[headerSize:], castagnoli) != h.sum {
-		return nil, false
+		return h, nil, false
 	}
-	return data[headerSize:], true
+	return h, data[headerSize:], true
 }

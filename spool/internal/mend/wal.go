@@ -54,14 +54,15 @@ func ScanWAL(path string) (WAL, error) {
 // Mend leaves in the log what Badger should replay, and frees the rest. Of a
 // damaged one it keeps every sound entry. The caller syncs the folder.
 func (w WAL) Mend() error {
-	if !w.Damaged {
-		return os.Truncate(w.path, w.Size)
-	}
-	file, err := os.Open(w.path)
+	file, err := os.OpenFile(w.path, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
+	if !w.Damaged {
+		// A killed process may not have synced its last write, on which this one is about to rely.
+		return errors.Join(file.Truncate(w.Size), file.Sync())
+	}
 	draft, err := os.OpenFile(w.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err

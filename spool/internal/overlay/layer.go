@@ -61,6 +61,18 @@ func (l *Layer) Memory() int {
 // Copy takes no time: the two layers share what neither has changed.
 func (l *Layer) Copy() *Layer { return &Layer{*l.changes.Copy(), l.bytes} }
 
+// WithoutCreates returns a copy in which no delete cancels out with an earlier change.
+func (l *Layer) WithoutCreates() *Layer {
+	plain := new(Layer)
+	for key, c := range l.From("") {
+		if c.Op == Create {
+			c.Op = Set
+		}
+		plain.Apply(key, c)
+	}
+	return plain
+}
+
 // Get returns the key's change, if the layer has one.
 func (l *Layer) Get(key []byte) (Change, bool) { return l.changes.Get(string(key)) }
 
