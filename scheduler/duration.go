@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -14,13 +14,10 @@ const Forever = time.Duration(math.MaxInt64)
 
 const day = 24 * time.Hour
 
-var (
-	durationTerm = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h|d|w)`)
-	units        = map[string]time.Duration{
-		"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "ms": time.Millisecond,
-		"s": time.Second, "m": time.Minute, "h": time.Hour, "d": day, "w": 7 * day,
-	}
-)
+var units = map[string]time.Duration{
+	"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "ms": time.Millisecond,
+	"s": time.Second, "m": time.Minute, "h": time.Hour, "d": day, "w": 7 * day,
+}
 
 // ParseDuration reads durations such as "500ms", "90s", "1h30m", "5d" and "2w".
 // Every number but a lone 0 needs a unit. A value beyond [Forever] saturates.
@@ -30,24 +27,40 @@ func ParseDuration(text string) (time.Duration, error) {
 	if rest == "0" {
 		return 0, nil
 	}
-	total := new(big.Rat)
+	var d time.Duration
 	for first := true; first || rest != ""; first = false {
-		term := durationTerm.FindStringSubmatch(rest)
-		if term == nil || len(text) > longest {
+		var number, unit string
+		number, rest = cutWhile(rest, isDecimal)
+		unit, rest = cutWhile(rest, func(c rune) bool { return !isDecimal(c) })
+		if strings.Trim(number, ".") == "" || strings.Count(number, ".") > 1 || units[unit] == 0 || len(text) > longest {
 			return 0, fmt.Errorf("bad duration %.40q: write a number and a unit, such as 500ms, 90s, 15m, 4h or 5d", text)
 		}
-		number, _ := new(big.Rat).SetString(term[1]) // the pattern admits only decimals
-		total.Add(total, number.Mul(number, big.NewRat(int64(units[term[2]]), 1)))
-		rest = rest[len(term[0]):]
-	}
-	d := Forever
-	if nanos := new(big.Int).Quo(total.Num(), total.Denom()); nanos.IsInt64() {
-		d = time.Duration(nanos.Int64())
+		d += min(times(number, units[unit]), Forever-d)
 	}
 	if negative {
 		d = -d
 	}
 	return d, nil
+}
+
+func isDecimal(c rune) bool { return c == '.' || '0' <= c && c <= '9' }
+
+func cutWhile(text string, matches func(rune) bool) (start, rest string) {
+	rest = strings.TrimLeftFunc(text, matches)
+	return text[:len(text)-len(rest)], rest
+}
+
+// times multiplies a unit by a decimal number, exactly.
+func times(number string, unit time.Duration) time.Duration {
+	if n, err := strconv.ParseInt(number, 10, 64); err == nil && n <= int64(Forever/unit) {
+		return time.Duration(n) * unit
+	}
+	product, _ := new(big.Rat).SetString(number) // the caller admits only decimals
+	product.Mul(product, big.NewRat(int64(unit), 1))
+	if nanos := new(big.Int).Quo(product.Num(), product.Denom()); nanos.IsInt64() {
+		return time.Duration(nanos.Int64())
+	}
+	return Forever
 }
 
 // FormatDuration writes d exactly, in the form that [ParseDuration] reads.
