@@ -15,6 +15,8 @@ const (
 	minHeadroom = 64 << 20
 	// minPercent is the headroom of a large heap, as a share of it.
 	minPercent = 50
+	// usualMemory is what the daemon keeps to, with less headroom, unless it needs nearly that much.
+	usualMemory = 320 << 20
 	// The daemon is at rest once it allocates less than restBytes in restPeriod.
 	restPeriod = 5 * time.Second
 	restBytes  = 4 << 20
@@ -23,15 +25,15 @@ const (
 )
 
 // paceCollector fits the collector's headroom to the heap after each cycle, and
-// returns freed memory to the system once a burst is over, until ctx ends. A
-// fixed memory limit could do neither: a heap that outgrew it would be collected
-// without pause. With GOGC set it does nothing, and GOMEMLIMIT always holds.
+// returns freed memory to the system once a burst is over, until ctx ends.
+// With GOGC set it does nothing, and GOMEMLIMIT takes the place of its own limit.
 func paceCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	collected := make(chan struct{}, 1)
 	collected <- struct{}{}
+	ownLimit := os.Getenv("GOMEMLIMIT") == ""
 	var rest restWatch
 	var nextLook <-chan time.Time // nil at rest, so that an idle daemon sleeps
 	for {
@@ -39,7 +41,11 @@ func paceCollector(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-collected:
-			debug.SetGCPercent(gcPercent(readMetric("/gc/heap/live:bytes")))
+			live := readMetric("/gc/heap/live:bytes")
+			debug.SetGCPercent(gcPercent(live))
+			if ownLimit {
+				debug.SetMemoryLimit(memoryLimit(live + readMetric("/memory/classes/heap/stacks:bytes")))
+			}
 			signalNextCycle(collected)
 			if nextLook == nil {
 				nextLook = time.After(restPeriod)
@@ -73,6 +79,9 @@ func gcPercent(live uint64) int {
 	const smallestHeap = 4 << 20 // Go scales its smallest goal, of this size, by GOGC too
 	return int(max(100*minHeadroom/max(live, smallestHeap), minPercent))
 }
+
+// memoryLimit always leaves headroom, so that a heap which has to grow is not collected without pause.
+func memoryLimit(inUse uint64) int64 { return int64(max(usualMemory, inUse+inUse/4+minHeadroom/2)) }
 
 func signalNextCycle(collected chan<- struct{}) {
 	runtime.AddCleanup(new(*byte), func(struct{}) { collected <- struct{}{} }, struct{}{})

@@ -31,11 +31,15 @@ func TestMemoryIsReleasedOnceAfterABurst(t *testing.T) {
 	}
 }
 
+func limit() uint64 { return readMetric("/gc/gomemlimit:bytes") }
+
 func percent() uint64 { return readMetric("/gc/gogc:percent") }
 
 func TestThePacerFollowsTheHeap(t *testing.T) {
 	t.Setenv("GOGC", "")
+	t.Setenv("GOMEMLIMIT", "")
 	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
 	var pacer sync.WaitGroup
 	defer pacer.Wait()
 	ctx, cancel := context.WithCancel(t.Context())
@@ -43,9 +47,12 @@ func TestThePacerFollowsTheHeap(t *testing.T) {
 	pacer.Go(func() { paceCollector(ctx) })
 
 	ballast := make([]byte, 256<<20)
-	testenv.Eventually(t, "little headroom for a large heap", func() bool { runtime.GC(); return percent() == minPercent })
+	testenv.Eventually(t, "little headroom for a large heap", func() bool {
+		runtime.GC()
+		return percent() == minPercent && limit() > usualMemory && limit() < 2*usualMemory
+	})
 	runtime.KeepAlive(ballast)
-	testenv.Eventually(t, "much headroom for a small heap", func() bool { runtime.GC(); return percent() > 400 })
+	testenv.Eventually(t, "much headroom for a small heap", func() bool { runtime.GC(); return percent() > 400 && limit() == usualMemory })
 }
 
 func TestThePacerLeavesGOGCAlone(t *testing.T) {
