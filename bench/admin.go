@@ -77,7 +77,7 @@ func (b *bench) admin() {
 }
 
 func (b *bench) bulkDelete(d *daemon.Daemon, next *sink, mails int) {
-	calm, before := b.probe(d.SMTP, next), memory(d.Pid())
+	calm, before := b.probe(d.SMTP, next, 500), memory(d.Pid())
 	var waits, peaks sample
 	var took time.Duration
 	done := make(chan error, 1)
@@ -87,7 +87,7 @@ func (b *bench) bulkDelete(d *daemon.Daemon, next *sink, mails int) {
 		done <- err
 	}()
 	for len(peaks) < 2 || len(done) == 0 {
-		peaks = append(peaks, peakMemory(d.Pid(), func() { waits = append(waits, b.probe(d.SMTP, next)) }))
+		peaks = append(peaks, peakMemory(d.Pid(), func() { waits = append(waits, b.probe(d.SMTP, next, 500)) }))
 	}
 	b.check(<-done)
 	early, late := slices.Max(peaks[:len(peaks)/2]), slices.Max(peaks[len(peaks)/2:])

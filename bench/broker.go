@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	producers = 200 // and as many handlers
-	window    = 4 << 20
+	manyProducers = 200 // and as many handlers
+	window        = 4 << 20
 )
 
 func (b *bench) broker() {
@@ -30,7 +30,7 @@ func (b *bench) broker() {
 	for range b.repeats {
 		b.scope(func() { plain = append(plain, b.plainBadger(b.scaled(10_000))) })
 		b.scope(func() { embedded = append(embedded, b.inProcess(b.scaled(100_000))) })
-		b.scope(func() { remote = append(remote, b.throughClient(b.scaled(60_000))) })
+		b.scope(func() { remote = append(remote, b.throughClient(b.scaled(60_000), manyProducers)) })
 	}
 	row("Durable enqueue to ack, 4 KB, 200 producers",
 		[]string{"in process " + embedded.in("/s"), "through client/ " + remote.in("/s"), "Badger, a transaction for each step " + plain.in("/s")},
@@ -45,7 +45,7 @@ func (b *bench) plainBadger(mails int) float64 {
 	b.later(db.Close)
 	body := message(4096)
 	return float64(mails) / timed(func() {
-		b.check(spread(mails, producers, func(i int) error {
+		b.check(spread(mails, manyProducers, func(i int) error {
 			key := binary.BigEndian.AppendUint64(nil, uint64(i))
 			read := func(txn *badger.Txn) error {
 				item, err := txn.Get(key)
@@ -76,7 +76,7 @@ type enqueuer interface {
 }
 
 // enqueueToAck returns the rate from the first enqueue to the last ack.
-func (b *bench) enqueueToAck(queue enqueuer, mails int, acked *atomic.Int64) float64 {
+func (b *bench) enqueueToAck(queue enqueuer, mails, producers int, acked *atomic.Int64) float64 {
 	body := message(4096)
 	return float64(mails) / timed(func() {
 		b.check(spread(mails, producers, func(int) error {
@@ -92,7 +92,7 @@ func (b *bench) consume(queue *mailqueue.Queue) *atomic.Int64 {
 	consumer, err := queue.Consumer(mailqueue.ConsumerOptions{Window: window})
 	b.check(err)
 	acked := new(atomic.Int64)
-	go consumer.Handle(b.ctx, producers, func(ctx context.Context, lease *mailqueue.Lease) error { //nolint:errcheck // it ends with the broker
+	go consumer.Handle(b.ctx, manyProducers, func(ctx context.Context, lease *mailqueue.Lease) error { //nolint:errcheck // it ends with the broker
 		return readAndAck(ctx, lease.Body(ctx), lease.Ack, acked)
 	})
 	return acked
@@ -111,20 +111,20 @@ func readAndAck(ctx context.Context, body io.Reader, ack func(context.Context) e
 
 func (b *bench) inProcess(mails int) float64 {
 	queue := b.openBroker(b.tempDir()).Queue("bench")
-	return b.enqueueToAck(queue, mails, b.consume(queue))
+	return b.enqueueToAck(queue, mails, manyProducers, b.consume(queue))
 }
 
-func (b *bench) handleRemotely(queue *client.Queue, handler func(context.Context, *client.Lease) error) {
+func (b *bench) handleRemotely(queue *client.Queue, workers int, handler func(context.Context, *client.Lease) error) {
 	consumer, err := queue.Consumer(b.ctx, client.ConsumerOptions{Window: window})
 	b.check(err)
 	b.later(consumer.Close)
-	go consumer.Handle(b.ctx, producers, handler) //nolint:errcheck // it ends with the consumer
+	go consumer.Handle(b.ctx, workers, handler) //nolint:errcheck // it ends with the consumer
 }
 
-func (b *bench) throughClient(mails int) float64 {
+func (b *bench) throughClient(mails, producers int) float64 {
 	queue := b.connect(b.startDaemon("", daemon.Options{})).Queue("bench")
 	acked := new(atomic.Int64)
-	b.handleRemotely(queue, func(ctx context.Context, lease *client.Lease) error {
+	b.handleRemotely(queue, producers, func(ctx context.Context, lease *client.Lease) error {
 		body, err := lease.Body(ctx)
 		if err != nil {
 			return err
@@ -132,7 +132,7 @@ func (b *bench) throughClient(mails int) float64 {
 		defer body.Close()
 		return readAndAck(ctx, body, lease.Ack, acked)
 	})
-	return b.enqueueToAck(queue, mails, acked)
+	return b.enqueueToAck(queue, mails, producers, acked)
 }
 
 func (b *bench) destinations() {

@@ -30,14 +30,14 @@ func (b *bench) churnOn(store string, minutes int, options daemon.Options, disk 
 
 	var rates, peaks sample
 	for minute := range minutes {
-		before, peak := next.received.Load(), 0.0
-		took := timed(func() {
+		var peak float64
+		rate := next.rate(func() {
 			for range 12 {
 				b.sleep(b.scaledTime(5 * time.Second))
 				peak = max(peak, disk())
 			}
 		})
-		rates, peaks = append(rates, float64(next.received.Load()-before)/took.Seconds()), append(peaks, peak)
+		rates, peaks = append(rates, rate), append(peaks, peak)
 		log.Printf("minute %d: %s/s, %s MB", minute+1, number(rates[minute]), number(peak))
 	}
 	stop.Store(true)
@@ -77,8 +77,8 @@ func (b *bench) postgres() {
 	row(w.name+", on PostgreSQL", results, atLeast(2, "Postfix", rates[0].over(rates[1])))
 
 	million := b.scaled(1_000_000)
-	calm, _ := b.waitOn(true, empty)
-	behind, _ := b.waitOn(true, func() daemon.Options { return database(delayed(million, 200)) })
+	calm := b.waitAtRest(empty)
+	behind := b.waitAtRest(func() daemon.Options { return database(delayed(million, 200)) })
 	row("p99 wait of fresh mail behind "+count(million)+" delayed, on PostgreSQL",
 		[]string{"empty " + calm.in(" ms"), "behind them " + behind.in(" ms")}, within(2, "the empty queue", behind.over(calm)))
 

@@ -42,19 +42,24 @@ func (f javaFigures) results(row, metric string, n int, unit string) (results []
 	return results
 }
 
-func (b *bench) james() {
-	thousand, hundredThousand := b.scaled(1000), b.scaled(100_000)
-	f := b.runJava("--warm-up", "10", "--rows", "rate,wait", "--repeats", strconv.Itoa(b.repeats), "--delayed", fmt.Sprintf("0,%d,%d", thousand, hundredThousand))
+// javaRates warms each system up for long: on two cores, the JIT takes half a minute to bring Artemis to its speed.
+func (b *bench) javaRates() {
+	const rate, threads = "enqueue to done", 20
+	f := b.runJava("--rows", "rate", "--threads", strconv.Itoa(threads), "--warm-up", strconv.Itoa(b.scaled(30)),
+		"--seconds", strconv.Itoa(b.scaled(5)), "--repeats", strconv.Itoa(b.repeats))
+	fromGo := b.repeat(func() float64 { return b.throughClient(b.scaled(30_000), threads) })
+	of := func(system string) sample { return f[javaKey{"rate", system, rate, threads}] }
+	row("Durable enqueue to ack over the network, 4 KB, 20 producers",
+		append([]string{"mailqueued through client/ " + fromGo.in("/s")}, f.results("rate", rate, threads, "/s")...),
+		atLeast(2, "Artemis, through client/", fromGo.over(of(artemis))),
+		atLeast(2, "Artemis, through James", of(plugin).over(of(artemis))),
+		atLeast(5, "James's ActiveMQ", of(plugin).over(of(activeMQ))))
+}
 
-	const rate = "enqueue to done"
-	for _, threads := range []int{1, 20, 100} {
-		var verdicts []verdict
-		if threads == 20 {
-			of := func(system string) sample { return f[javaKey{"rate", system, rate, threads}] }
-			verdicts = []verdict{atLeast(2, "Artemis", of(plugin).over(of(artemis))), atLeast(5, "ActiveMQ", of(plugin).over(of(activeMQ)))}
-		}
-		row(fmt.Sprintf("Durable enqueue to ack from Java, 4 KB, producers: %d", threads), f.results("rate", rate, threads, "/s"), verdicts...)
-	}
+func (b *bench) javaWaits() {
+	thousand, hundredThousand := b.scaled(1000), b.scaled(100_000)
+	f := b.runJava("--rows", "wait", "--warm-up", strconv.Itoa(b.scaled(10)), "--repeats", strconv.Itoa(b.repeats),
+		"--delayed", fmt.Sprintf("0,%d,%d", thousand, hundredThousand))
 	for _, n := range []int{0, thousand, hundredThousand} {
 		row("p99 wait from Java behind "+count(n)+" delayed", f.results("wait", "p99", n, " ms"))
 		for system, name := range javaNames {
@@ -67,7 +72,8 @@ func (b *bench) james() {
 
 func (b *bench) artemis() {
 	hundredThousand, million := b.scaled(100_000), b.scaled(1_000_000)
-	f := b.runJava("--rows", "storm,memory", "--repeats", "1", "--load-limit", "900", "--storm", strconv.Itoa(hundredThousand), "--waiting", strconv.Itoa(million))
+	f := b.runJava("--rows", "storm,memory", "--repeats", "1", "--warm-up", strconv.Itoa(b.scaled(30)),
+		"--load-limit", "900", "--storm", strconv.Itoa(hundredThousand), "--waiting", strconv.Itoa(million))
 	row("p99 wait from Java while "+count(hundredThousand)+" retries fall due", f.results("storm", "p99", hundredThousand, " ms"))
 	for _, metric := range []string{"at rest", "while loading"} {
 		row("Anonymous memory with "+count(million)+" mails from Java, "+metric, f.results("memory", metric, million, " MB"))

@@ -43,7 +43,8 @@ var groups = []group{
 	{"idle", "the CPU time of an idle daemon", (*bench).idle},
 	{"churn", "20 minutes of steady relaying", (*bench).churn},
 	{"postgres", "relay, waits and 10 minutes of churn on PostgreSQL", (*bench).postgres},
-	{"james", "rates and waits from Java, beside James's ActiveMQ backend and Artemis; needs JDK 21 and Maven", (*bench).james},
+	{"java-rates", "enqueue to ack, beside James's ActiveMQ backend and Artemis; needs JDK 21 and Maven", (*bench).javaRates},
+	{"java-waits", "the wait of fresh mail behind a backlog, beside the same", (*bench).javaWaits},
 	{"artemis", "a storm of retries, and memory, beside Artemis; needs the same", (*bench).artemis},
 }
 

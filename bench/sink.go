@@ -18,8 +18,8 @@ import (
 type sink struct {
 	addr     string
 	tls      *tls.Config
-	received atomic.Int64
-	probes   sync.Map // the time of arrival, by sender
+	received atomic.Int64 // apart from probes
+	probes   sync.Map     // the time of arrival, by sender
 }
 
 // listen serves each connection on a loopback port until the scope ends.
@@ -53,6 +53,13 @@ func (b *bench) startSink(cert *testcert.Cert) *sink {
 		}
 	})
 	return s
+}
+
+// rate returns the mails a second that arrive while do runs.
+func (s *sink) rate(do func()) float64 {
+	before := s.received.Load()
+	took := timed(do)
+	return float64(s.received.Load()-before) / took.Seconds()
 }
 
 // serve reports whether the client has asked for TLS. Unless secure is set, it takes no mail.
@@ -89,9 +96,10 @@ func (s *sink) serve(conn net.Conn, secure bool) bool {
 			}
 			if probe != "" {
 				s.probes.Store(probe, time.Now())
+			} else {
+				s.received.Add(1)
 			}
 			probe = ""
-			s.received.Add(1)
 			reply("250 ok\r\n")
 		default:
 			if sender, ok := bytes.CutPrefix(line, []byte("MAIL FROM:<"+probePrefix)); ok {

@@ -87,17 +87,15 @@ func pour(addr string, cert *testcert.Cert, sessions, size int, more func() bool
 
 const probePrefix = "probe"
 
-func (b *bench) probeCount() int { return max(b.scaled(500), 20) }
-
 // probe sends a fresh mail every 5 ms, whether or not the last has arrived, and
 // returns the 99th percentile of their waits in ms: from the start of the body to
 // its end at the next hop.
-func (b *bench) probe(addr string, next *sink) float64 {
+func (b *bench) probe(addr string, next *sink, mails int) float64 {
 	s, err := dial(addr, nil)
 	b.check(err)
 	defer s.conn.Close()
 	data, sent := dotted(4096), map[string]time.Time{}
-	for range b.probeCount() {
+	for range max(b.scaled(mails), 20) {
 		sender := fmt.Sprintf("%s%d@bench.test", probePrefix, time.Now().UnixNano())
 		sent[sender], err = s.send(sender, data)
 		b.check(err)

@@ -18,22 +18,39 @@ import (
 	"example.com/mailqueued/mailqueue"
 )
 
-func (b *bench) probes(addr string, next *sink) sample {
-	return b.repeat(func() float64 { return b.probe(addr, next) })
+// The fresh mails of one repeat. Those of a storm cover over a minute, and so its compactions.
+const usualProbes, stormProbes = 1000, 4000
+
+func (b *bench) probes(addr string, next *sink, mails int) sample {
+	return b.repeat(func() float64 { return b.probe(addr, next, mails) })
 }
 
-// waitOn returns the wait of fresh mail through a daemon, and how much other mail it delivered meanwhile.
-func (b *bench) waitOn(rested bool, options func() daemon.Options) (waits sample, others int) {
+// waitAtRest returns the wait of fresh mail through a daemon that has finished taking in its backlog.
+func (b *bench) waitAtRest(options func() daemon.Options) (waits sample) {
 	b.scope(func() {
 		next := b.startSink(nil)
 		d := b.startDaemon(next.addr, options())
-		if rested {
-			b.awaitRest(d, 3*time.Second)
-		}
-		waits = b.probes(d.SMTP, next)
-		others = int(next.received.Load()) - b.repeats*b.probeCount()
+		b.awaitRest(d, 3*time.Second)
+		waits = b.probes(d.SMTP, next, usualProbes)
 	})
-	return waits, others
+	return waits
+}
+
+// waitInStorm returns the wait of fresh mail, and the rate at which retries were delivered meanwhile and afterwards.
+func (b *bench) waitInStorm(mails int) (waits sample, meanwhile, alone float64) {
+	b.scope(func() {
+		// Stored by a clock two days behind, all of the backlog is due when the daemon starts.
+		data := b.preload(delayed(mails, 4096), func() time.Time { return time.Now().Add(-48 * time.Hour) })
+		next := b.startSink(nil)
+		d := b.startDaemon(next.addr, daemon.Options{Data: data})
+		meanwhile = next.rate(func() { waits = b.probes(d.SMTP, next, stormProbes) })
+		b.sleep(b.scaledTime(11 * time.Second)) // until the storm no longer gives way
+		alone = next.rate(func() { b.sleep(b.scaledTime(10 * time.Second)) })
+		if next.received.Load() >= int64(mails) && b.scale >= 1 {
+			b.check(errors.New("the storm was over before the measurement"))
+		}
+	})
+	return waits, meanwhile, alone
 }
 
 func (b *bench) waits() {
@@ -41,7 +58,7 @@ func (b *bench) waits() {
 	million, hundredThousand := b.scaled(1_000_000), b.scaled(100_000)
 	behind := map[int]sample{}
 	for _, n := range []int{0, b.scaled(1000), b.scaled(10_000), hundredThousand, million} {
-		behind[n], _ = b.waitOn(true, func() daemon.Options { return daemon.Options{Data: b.preload(delayed(n, 4096), nil)} })
+		behind[n] = b.waitAtRest(func() daemon.Options { return daemon.Options{Data: b.preload(delayed(n, 4096), nil)} })
 		b.curves.add("mailqueued", n, behind[n].median())
 	}
 	empty := behind[0]
@@ -51,7 +68,7 @@ func (b *bench) waits() {
 		[]string{"mailqueued " + behind[million].in(" ms"), "Postfix, behind " + count(hundredThousand) + ": " + postfixBehind[hundredThousand].in(" ms")},
 		within(2, "the empty queue", behind[million].over(empty)))
 
-	silent, _ := b.waitOn(true, func() daemon.Options {
+	silent := b.waitAtRest(func() daemon.Options {
 		hop := b.startSilentHop()
 		return daemon.Options{
 			Config: fmt.Sprintf("[[route]]\ndomains = [\"silent.test\"]\nrelay = %q\n", hop),
@@ -61,16 +78,11 @@ func (b *bench) waits() {
 	row(work+"beside a silent next hop with "+count(hundredThousand), []string{"mailqueued " + silent.in(" ms")},
 		within(2, "the empty queue", silent.over(empty)))
 
-	// Stored by a clock two days behind, all of the backlog is due when the daemon starts.
-	storm, passed := b.waitOn(false, func() daemon.Options {
-		return daemon.Options{Data: b.preload(delayed(million, 4096), func() time.Time { return time.Now().Add(-48 * time.Hour) })}
-	})
-	if passed >= million && b.scale >= 1 {
-		b.check(errors.New("the storm was over before the last probe"))
-	}
+	storm, meanwhile, alone := b.waitInStorm(million)
 	row(work+"while "+count(million)+" retries fall due to its next hop",
 		[]string{
-			fmt.Sprintf("mailqueued %s, delivering %s retries meanwhile", storm.in(" ms"), count(passed)),
+			"mailqueued " + storm.in(" ms"),
+			fmt.Sprintf("its retries go at %s/s meanwhile, and at %s/s without fresh mail", number(meanwhile), number(alone)),
 			"Postfix, with " + count(hundredThousand) + ": " + postfixStorm.in(" ms"),
 		},
 		within(10, "the empty queue", storm.over(empty)))
@@ -83,11 +95,11 @@ func (b *bench) postfixWaits(most int) (behind map[int]sample, storm sample) {
 		p, queued := b.startPostfix(next.addr, false), 0
 		for _, n := range []int{0, most / 100, most / 10, most} {
 			b.deferInPostfix(p, backlogSender, n-queued)
-			queued, behind[n] = n, b.probes(p.Addr, next)
+			queued, behind[n] = n, b.probes(p.Addr, next, usualProbes)
 			b.curves.add("Postfix", n, behind[n].median())
 		}
 		b.postfixAdmin(p, "postqueue", "-f")
-		storm = sample{b.probe(p.Addr, next)} // there is one storm, and a probe may wait for most of it
+		storm = sample{b.probe(p.Addr, next, usualProbes)} // there is one storm, and a probe may wait for most of it
 	})
 	return behind, storm
 }
@@ -115,7 +127,7 @@ func (b *bench) lateness() {
 		queue := b.connect(d).Queue("bench")
 		var mu sync.Mutex
 		var lateness sample
-		b.handleRemotely(queue, func(_ context.Context, lease *client.Lease) error {
+		b.handleRemotely(queue, manyProducers, func(_ context.Context, lease *client.Lease) error {
 			late := time.Since(lease.Started)
 			mu.Lock()
 			defer mu.Unlock()
@@ -123,7 +135,7 @@ func (b *bench) lateness() {
 			return nil
 		})
 		first, body := time.Now().Add(2*time.Second), string(message(4096))
-		b.check(spread(mails, producers, func(i int) error {
+		b.check(spread(mails, manyProducers, func(i int) error {
 			_, err := queue.Enqueue(b.ctx, mailqueue.Mail{NotBefore: first.Add(time.Duration(i) * time.Millisecond)}, strings.NewReader(body))
 			return err
 		}))

@@ -26,7 +26,7 @@ final class Options {
         new Option("backlog-size", "256", "bytes of a delayed mail"),
         new Option("repeats", "3", "measurements of each figure"),
         new Option("seconds", "2", "length of one measurement of rate or wait"),
-        new Option("warm-up", "5", "seconds of unmeasured load on each new broker"),
+        new Option("warm-up", "30", "seconds of unmeasured load on each new broker, for the JIT"),
         new Option("patience", "5", "seconds after which a fresh mail counts as starved"),
         new Option("json", "", "file that gets one line of JSON for each figure"));
 
