@@ -51,6 +51,7 @@ func serve(ctx context.Context, sources config.Sources, store mailqueue.Store, s
 	p.logger = logs.New(p.log, settings.Log.Format == "json", &p.level)
 	slog.SetDefault(p.logger)
 	p.adopt(settings)
+	addSpareProcessor()
 	background.Go(func() { paceCollector(ctx) })
 	if p.daemon, err = daemon.Start(ctx, settings, daemon.Options{Store: store, Logger: p.logger, Version: buildinfo.Version()}); err != nil {
 		return err
