@@ -14,7 +14,7 @@ import (
 	"example.com/mailqueued/internal/testenv/daemon"
 )
 
-// blackOut cuts the power under the daemon, and brings both back.
+// blackOut cuts the power under the daemon, and brings the disk back.
 func (tr *trial) blackOut(v *volume, stopLoad func()) {
 	v.cutPower()
 	tr.daemon.Kill()
@@ -22,7 +22,6 @@ func (tr *trial) blackOut(v *volume, stopLoad func()) {
 	stopLoad()
 	v.unmount()
 	v.mount()
-	tr.resume()
 }
 
 func TestPowerCutsLoseNothing(t *testing.T) {
@@ -42,6 +41,7 @@ func TestPowerCutsLoseNothing(t *testing.T) {
 			tr.pause(5 * time.Millisecond)
 		}
 		tr.blackOut(v, stop)
+		tr.resume()
 		tr.verify()
 	}
 	tr.conclude("power cut", "%d at a compaction, a garbage collection or a new log", aimed)
@@ -69,8 +69,10 @@ func TestAPowerCutLosesMailIfSyncsAreSkipped(t *testing.T) {
 	stop := tr.run(tr.sender(fixedSize(4096)))
 	tr.awaitMore(100)
 	tr.blackOut(v, stop)
-	check(t, tr.api.RemoveRule(t.Context(), pauseAll))
-	tr.drain()
+	if tr.tryResume() == nil { // else the cut has hit a compaction, and all is lost
+		check(t, tr.api.RemoveRule(t.Context(), pauseAll))
+		tr.drain()
+	}
 	r := tr.balance()
 	r.test, r.faults, r.note = "power cut, no syncs", tr.faults, "the control, which must lose mail"
 	if record(t, r); r.lost == 0 {

@@ -50,9 +50,16 @@ func (tr *trial) connect() {
 // resume starts the daemon again, on new ports, since another test may have taken the old ones.
 func (tr *trial) resume() {
 	tr.t.Helper()
+	check(tr.t, tr.tryResume())
+}
+
+func (tr *trial) tryResume() error {
 	tr.daemon.SMTP, tr.daemon.HTTP = "127.0.0.1:0", "127.0.0.1:0"
-	check(tr.t, tr.daemon.Resume())
-	tr.connect()
+	err := tr.daemon.Resume()
+	if err == nil {
+		tr.connect()
+	}
+	return err
 }
 
 // pause waits for the seeded moment of a fault.
