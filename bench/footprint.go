@@ -2,9 +2,12 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
@@ -37,8 +40,12 @@ func (b *bench) backlog() {
 		}
 		if queued = mails; step != 1 {
 			whole, checksums := b.restarts(d, next)
-			starts = append(starts, sample{whole.median() - checksums.median()})
-			results = append(results, fmt.Sprintf("%s waiting %s, of which checksums %s", count(mails), whole.in(" ms"), checksums.in(" ms")))
+			rest := slices.Clone(whole)
+			for i := range rest {
+				rest[i] -= checksums[i]
+			}
+			starts = append(starts, rest)
+			results = append(results, fmt.Sprintf("%s waiting %s, and checksums %s", count(mails), rest.in(" ms"), checksums.in(" ms")))
 		}
 	}
 	row("From a start after kill -9 to the first mail relayed", results, within(3, "the small queue, without checksums", starts[1].over(starts[0])))
@@ -52,31 +59,44 @@ func (b *bench) loadOverHTTP(d *daemon.Daemon, load backlog) {
 	}))
 }
 
-// restarts kills a daemon that has just been written to. It returns the times in
-// ms until it relays again, and those of Badger's checksum pass on its own.
+var tablesVerified = regexp.MustCompile(`verified the spool's tables.* took=(\S+)`)
+
+// restarts kills a daemon that has just been written to. It returns the times in ms
+// until it relays again, and how much of each is Badger's checksum pass: what the
+// daemon took to open and verify the tables, less what opening alone takes.
 func (b *bench) restarts(d *daemon.Daemon, next *sink) (whole, checksums sample) {
+	b.check(d.Reload(`log.level = "debug"`))
 	whole = b.repeat(func() float64 {
 		b.loadOverHTTP(d, delayed(b.scaled(5000), 200))
 		d.Kill()
 		next.received.Store(0)
-		return millis(timed(func() {
+		b.check(d.ClearLog())
+		took := timed(func() {
 			b.check(d.Resume())
 			b.relayAll(d.SMTP, nil, next, workload{sessions: 1, size: 4096}, 1)
-		}))
-	})
-	b.check(d.Stop())
-	open := func(mode options.ChecksumVerificationMode) float64 {
-		var db *badger.DB
-		var err error
-		took := timed(func() {
-			db, err = badger.OpenManaged(badger.DefaultOptions(datadir.Spool(d.Data)).WithReadOnly(true).WithLogger(nil).
-				WithCompression(options.None).WithBlockCacheSize(0).WithChecksumVerificationMode(mode))
 		})
+		var logged []string
+		b.until("the log", func() bool {
+			logged = tablesVerified.FindStringSubmatch(d.Log())
+			return logged != nil
+		})
+		verifying, err := time.ParseDuration(logged[1])
 		b.check(err)
-		b.check(db.Close())
+		checksums = append(checksums, millis(verifying))
 		return millis(took)
+	})
+	b.check(errors.Join(d.Reload(""), d.Stop()))
+	opening := b.repeat(func() float64 {
+		start := time.Now()
+		db, err := badger.OpenManaged(badger.DefaultOptions(datadir.Spool(d.Data)).WithReadOnly(true).WithLogger(nil).
+			WithCompression(options.None).WithBlockCacheSize(0).WithChecksumVerificationMode(options.NoVerification))
+		b.check(err)
+		b.later(db.Close)
+		return millis(time.Since(start))
+	})
+	for i := range checksums {
+		checksums[i] = max(checksums[i]-opening.median(), 0)
 	}
-	checksums = b.repeat(func() float64 { return max(open(options.OnTableRead)-open(options.NoVerification), 0) })
 	b.check(d.Resume())
 	return whole, checksums
 }

@@ -39,10 +39,12 @@ func (h hooks) Warningf(format string, args ...any) {
 	}
 }
 
-// Infof sees the steps of Flatten and of garbage collection, on the goroutine that called them.
+// Infof sees the steps of Open, of Flatten and of garbage collection, on the goroutine that called them.
 func (h hooks) Infof(format string, args ...any) {
 	s := h.store
 	switch format {
+	case "All %d tables opened in %s\n":
+		s.options.Logger.Debug("verified the spool's tables", "tables", args[0], "took", args[1])
 	case "Attempting to compact with %+v\n":
 		interrupt(s.running.Err())
 	case "Rewriting fid: %d":

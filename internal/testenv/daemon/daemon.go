@@ -242,6 +242,9 @@ func (d *Daemon) Log() string {
 	return string(log)
 }
 
+// ClearLog drops the output so far. The daemon must not be running.
+func (d *Daemon) ClearLog() error { return os.Truncate(filepath.Join(d.dir, "log"), 0) }
+
 // ClientEnv returns the variables that lead the admin CLI to this daemon.
 func (d *Daemon) ClientEnv() []string {
 	return []string{"MAILQUEUE_URL=" + d.URL, "MAILQUEUE_TOKEN=" + d.Token}
