@@ -66,21 +66,16 @@ func (f *Folder) Names() ([]string, error) {
 }
 
 // Size returns the length of a file, or 0 if there is none.
-func (f *Folder) Size(name string) int64 {
-	var stat unix.Stat_t
-	if unix.Fstatat(f.fd, name, &stat, 0) != nil {
-		return 0
-	}
-	return stat.Size
-}
+func (f *Folder) Size(name string) int64 { return f.stat(name).Size }
 
 // Allocated returns how many bytes of blocks a file has, or 0 if there is none.
-func (f *Folder) Allocated(name string) int64 {
-	var stat unix.Stat_t
+func (f *Folder) Allocated(name string) int64 { return f.stat(name).Blocks * 512 }
+
+func (f *Folder) stat(name string) (stat unix.Stat_t) {
 	if unix.Fstatat(f.fd, name, &stat, 0) != nil {
-		return 0
+		return unix.Stat_t{}
 	}
-	return stat.Blocks * 512
+	return stat
 }
 
 // Owner returns the user ID of the folder's owner.
