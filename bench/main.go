@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"example.com/mailqueued/internal/daemon/command"
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/internal/testenv"
 )
 
@@ -193,10 +194,7 @@ func (b *bench) scaled(n int) int { return max(int(float64(n)*b.scale), 1) }
 func (b *bench) scaledTime(d time.Duration) time.Duration { return time.Duration(float64(d) * b.scale) }
 
 func (b *bench) sleep(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-b.ctx.Done():
-	}
+	pause.For(b.ctx, d)
 	b.check(nil)
 }
 

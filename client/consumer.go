@@ -108,7 +108,7 @@ func (c *Consumer) Receive(ctx context.Context) (*Lease, error) {
 	c.mu.Lock()
 	c.waiters = append(c.waiters, waiter)
 	c.mu.Unlock()
-	c.wakeCredit()
+	pause.Nudge(c.demand)
 
 	select {
 	case lease := <-waiter:
@@ -283,13 +283,6 @@ func (c *Consumer) current() *session {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.session
-}
-
-func (c *Consumer) wakeCredit() {
-	select {
-	case c.demand <- struct{}{}:
-	default:
-	}
 }
 
 // silence is how long the daemon may take before it counts as gone.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"example.com/mailqueued/internal/pause"
 )
 
 const (
@@ -41,10 +43,7 @@ func (q *queueState) wake() {
 		q.running = true
 		b.workers.Go(q.dispatch)
 	}
-	select {
-	case q.wakeUp <- struct{}{}:
-	default:
-	}
+	pause.Nudge(q.wakeUp)
 }
 
 // wakeIfWanted spares the dispatcher a round in which nothing could go.
@@ -110,10 +109,7 @@ func (q *queueState) pauseAfter(err error) {
 		c.endImmediate(err)
 	}
 	b.mu.Unlock()
-	select {
-	case <-time.After(troublePause):
-	case <-b.ctx.Done():
-	}
+	pause.For(b.ctx, troublePause)
 	b.mu.Lock()
 	q.wake()
 	b.mu.Unlock()

@@ -7,6 +7,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"example.com/mailqueued/internal/pause"
 )
 
 // longestSleep bounds how late work runs after the wall clock steps forward:
@@ -39,10 +41,7 @@ func (l *Loop) Wake(due time.Time) {
 		return
 	}
 	l.next = due.Round(0) // compare by the wall clock
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	pause.Nudge(l.wake)
 }
 
 // Run steps once, and then whenever work is due, until ctx ends.

@@ -43,7 +43,7 @@ func (s *Store) keepCheckpointing(ctx context.Context) {
 
 // checkpointAll brings Badger up to the writes so far.
 func (s *Store) checkpointAll() error {
-	if err := s.checkpoint(); err != nil {
+	if err := s.checkpoint(); err != nil { // seal would do that too, but with mail waiting
 		return err
 	}
 	s.writer <- struct{}{}

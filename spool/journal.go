@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/spool/internal/journal"
 	"example.com/mailqueued/spool/internal/overlay"
 )
@@ -54,7 +55,7 @@ func (s *Store) seal() error {
 	s.sealed, s.recent = &generation{number: s.journal.Generation(), changes: s.recent}, new(overlay.Layer)
 	s.mu.Unlock()
 	s.journal.Start(s.journal.Generation() + 1)
-	signal(s.checkpointDue)
+	pause.Nudge(s.checkpointDue)
 	return nil
 }
 
@@ -92,7 +93,7 @@ func (s *Store) replay() error {
 	} else {
 		// Some of the older one may be in Badger, so it can take no more changes.
 		s.sealed = &generation{number: done + 1, changes: older}
-		signal(s.checkpointDue)
+		pause.Nudge(s.checkpointDue)
 	}
 	if sound && !damaged {
 		return nil

@@ -92,13 +92,6 @@ func (s *Store) doIfDue(ctx context.Context, c *chore) {
 	c.next = time.Now().Add(max(c.every, min(4*time.Since(start), longestRest)))
 }
 
-func signal(wakeUp chan<- struct{}) {
-	select {
-	case wakeUp <- struct{}{}:
-	default:
-	}
-}
-
 func (s *Store) tidyHistory(ctx context.Context) (err error) {
 	for more := true; more && err == nil && ctx.Err() == nil; {
 		more, err = s.trimHistory()
@@ -130,7 +123,7 @@ func (s *Store) dropAbandoned(ctx context.Context) (err error) {
 func (s *Store) reportDamage(what string, args ...any) {
 	s.options.Logger.Error("the spool is damaged", append([]any{"what", what}, args...)...)
 	s.damaged.Store(true)
-	signal(s.tidyUp)
+	pause.Nudge(s.tidyUp)
 }
 
 func (s *Store) healIfDamaged(ctx context.Context) error {

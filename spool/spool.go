@@ -88,9 +88,10 @@ type Store struct {
 	failed  chan struct{}
 	running context.Context // ends when the store closes
 	stop    context.CancelFunc
-	tidyUp  chan struct{}
 	workers sync.WaitGroup
 	closing sync.Once
+
+	tidyUp, checkpointDue chan struct{} // wake maintain and keepCheckpointing
 
 	// writer is held from the start of a write until it is published. It is a
 	// channel so that writers are served in order. It guards what follows.
@@ -100,10 +101,9 @@ type Store struct {
 	recount *recount // while a repair is counting
 
 	// transacting is held while Badger is written, and guards what follows. The writer may take it, but not the reverse.
-	transacting   sync.Mutex
-	checkpointed  uint64 // the last generation of the journal that is whole in Badger
-	logs          logs
-	checkpointDue chan struct{}
+	transacting  sync.Mutex
+	checkpointed uint64 // the last generation of the journal that is whole in Badger
+	logs         logs
 
 	// mu guards the state in memory, which always matches recent, on top of sealed, on
 	// top of Badger at visible. It is not held during a sync, so claims and reads never wait for one.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/spool/internal/journal"
 	"example.com/mailqueued/spool/internal/overlay"
@@ -218,7 +219,7 @@ func (w *write) apply() (expiry int64) {
 		}
 	}
 	if s.meta.historyBytes > s.options.HistoryBytes {
-		signal(s.tidyUp)
+		pause.Nudge(s.tidyUp)
 	}
 	return expiry
 }

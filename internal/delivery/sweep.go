@@ -49,10 +49,7 @@ func (sw *sweeper) hopFailed(hop string, failure mailqueue.Attempt) {
 	o.failedAt, o.cause, o.lastCall = failure.Time, failure.Error, time.Time{}
 	o.noted = time.Now()
 	sw.failing[hop] = o
-	select {
-	case sw.wake <- struct{}{}:
-	default:
-	}
+	pause.Nudge(sw.wake)
 }
 
 func (sw *sweeper) forget(hop string) {

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/internal/wire"
 	"example.com/mailqueued/mailqueue"
 )
@@ -197,10 +198,7 @@ func (st *stream) grant(total int64) {
 	for old := st.credit.Load(); total > old && !st.credit.CompareAndSwap(old, total); {
 		old = st.credit.Load()
 	}
-	select {
-	case st.granted <- struct{}{}:
-	default:
-	}
+	pause.Nudge(st.granted)
 }
 
 // streamOf finds a consumer, and counts the request as its heartbeat.

@@ -1,4 +1,4 @@
-// Package pause waits in a way that a context can end.
+// Package pause has the two small steps of a background loop: to wait, and to be woken.
 package pause
 
 import (
@@ -13,4 +13,12 @@ func For(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// Nudge fills a one-slot wake channel. It never blocks.
+func Nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
 }

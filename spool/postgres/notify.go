@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -50,7 +51,7 @@ func (o *outbox) add(r *report) {
 	defer o.mu.Unlock()
 	if !o.alone {
 		o.next.Reports = append(o.next.Reports, r)
-		nudge(o.filled)
+		pause.Nudge(o.filled)
 	}
 }
 
@@ -61,7 +62,7 @@ func (o *outbox) setAlone(alone bool, hellos int64) {
 	defer o.mu.Unlock()
 	if o.alone && !alone {
 		o.next.Poll = true
-		nudge(o.filled)
+		pause.Nudge(o.filled)
 	}
 	o.alone = alone && hellos == o.hellos.Load()
 }
@@ -87,7 +88,7 @@ func (s *Store) broadcast(ctx context.Context) {
 			s.log.Warn("could not notify the other daemons, which will poll instead", "error", databaseError{err})
 		}
 		cancel()
-		pause(ctx, gatherTime)
+		pause.For(ctx, gatherTime)
 	}
 }
 
@@ -147,7 +148,7 @@ func (s *Store) hear(m message) {
 		s.outbox.setAlone(false, s.outbox.hellos.Add(1))
 	}
 	if m.Poll {
-		nudge(s.pollNow)
+		pause.Nudge(s.pollNow)
 	}
 	if len(m.Reports) == 0 {
 		return

@@ -10,6 +10,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"example.com/mailqueued/internal/pause"
 )
 
 const (
@@ -121,7 +123,7 @@ func (s *Store) serve(life context.Context, se *session) {
 	work.Go(func() { s.repeat(ctx, "vacuuming", nil, func(context.Context) error { return s.vacuum(ctx) }) }) // without a time limit
 	work.Go(func() { s.repeat(ctx, "cleaning up after an error", nil, s.tieLooseEnds) })
 	work.Go(func() {
-		if pause(ctx, time.Until(se.patientUntil)) {
+		if pause.For(ctx, time.Until(se.patientUntil)) {
 			s.repeat(ctx, "taking over from other daemons", nil, s.takeOver)
 		}
 	})
@@ -143,7 +145,7 @@ func (s *Store) setAway(cause error) {
 
 // reconnect returns a new session, or nil once ctx has ended.
 func (s *Store) reconnect(ctx context.Context) *session {
-	for pause(ctx, reconnectPause) {
+	for pause.For(ctx, reconnectPause) {
 		s.each((*pgxpool.Pool).Reset)
 		bounded, cancel := context.WithTimeout(ctx, callTimeout)
 		se, err := s.openSession(bounded)
@@ -163,7 +165,7 @@ func (s *Store) reconnect(ctx context.Context) *session {
 }
 
 func (s *Store) keepAlive(ctx context.Context, conn *pgx.Conn) error {
-	for pause(ctx, s.beat()) {
+	for pause.For(ctx, s.beat()) {
 		if err := s.renew(ctx, conn); err != nil {
 			return err
 		}

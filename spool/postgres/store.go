@@ -151,30 +151,12 @@ func (s *Store) Close() error {
 // it steps back when a crash undoes a claim, whose holder carries on.
 func newToken() int64 { return 1 + rand.Int64N(1<<63-1) }
 
-// nudge fills a one-slot wake channel.
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
 // awaitNudge waits for a nudge, and reports whether ctx is still alive.
 func awaitNudge(ctx context.Context, wake <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
 		return false
 	case <-wake:
-		return true
-	}
-}
-
-// pause waits for d, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
 		return true
 	}
 }

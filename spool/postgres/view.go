@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/mailqueued/internal/pause"
 	"example.com/mailqueued/mailqueue"
 	"example.com/mailqueued/spool/internal/record"
 )
@@ -156,12 +157,12 @@ func (v *view) remind(groups []scoped) {
 	defer v.mu.Unlock()
 	for _, name := range groups {
 		v.reminders[name] = true
-		nudge(v.reminded)
+		pause.Nudge(v.reminded)
 	}
 }
 
 func (v *view) runReminders(ctx context.Context) {
-	for awaitNudge(ctx, v.reminded) && pause(ctx, secondLook) {
+	for awaitNudge(ctx, v.reminded) && pause.For(ctx, secondLook) {
 		v.mu.Lock()
 		var lanes []mailqueue.LaneNews
 		for name := range v.reminders {
