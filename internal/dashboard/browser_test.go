@@ -149,9 +149,10 @@ func TestInABrowser(t *testing.T) {
 	v.see("#notice", "Flushed 1 mail.")
 	testenv.Eventually(t, "the second attempt", func() bool {
 		mails, err := v.client.Get(t.Context(), stuck)
-		return err == nil && mails[0].Attempts == 2
+		return err == nil && mails[0].Attempts == 2 && mails[0].State == mailqueue.Scheduled
 	})
 	v.click("[data-action=hold]")
+	v.see("#notice", "Held 1 mail.") // the page is drawn anew with this, which would empty a form
 	v.expect(mailqueue.Counts{Scheduled: 3, Held: 1})
 
 	t.Log("A search names a mistake, and a delete asks first.")
@@ -162,12 +163,26 @@ func TestInABrowser(t *testing.T) {
 	v.see("main", "3 mails", "eve@later.example")
 	v.click("[data-action=delete]")
 	v.see("dialog[open]", "Delete: 3 mails?")
+	v.evaluate(`window.cancelled = document.querySelector("dialog[open]")`)
 	v.click("#keep")
 	v.expect(mailqueue.Counts{Scheduled: 3, Held: 1})
 	v.click("[data-action=delete]")
+	v.see("dialog[open]", "Delete: 3 mails?")
+	v.evaluate(`cancelled.dispatchEvent(new Event("close"))`) // a busy browser sends it this late
 	v.click("dialog[open] #confirm")
 	v.see("#notice", "Deleted 3 mails.")
 	v.expect(mailqueue.Counts{Held: 1})
+
+	t.Log("A page that is left while it loads stays away.")
+	v.evaluate(`(fetchNow => window.fetch = (url, options) => !url.includes("/body") ? fetchNow(url, options) :
+		new Promise((_, reject) => window.failBody = () => { window.fetch = fetchNow; reject(options.signal.reason) }))(fetch)`)
+	v.evaluate(fmt.Sprintf(`location.hash = "mail?q=%s"`, stuck))
+	testenv.Eventually(t, "the request for the body", func() bool { return v.evaluate("!!window.failBody") == "true" })
+	v.click("a.brand")
+	v.see("main", "Falling due")
+	if shown := v.evaluate(`(failBody(), new Promise(done => setTimeout(() => done(document.body.innerText))))`); !strings.Contains(shown, "Falling due") {
+		t.Errorf("the overview gave way to %q", shown)
+	}
 
 	t.Log("Every page fits a phone.")
 	v.do(chromedp.EmulateViewport(360, 700))

@@ -1,6 +1,6 @@
 // @ts-check
 import { call } from "./api.js";
-import { el, find, show } from "./dom.js";
+import { el, show } from "./dom.js";
 import { mails } from "./format.js";
 
 /** @type {Record<string, {label: string, done: string, warning?: string}>} */
@@ -15,13 +15,16 @@ const actions = {
 
 /** @param {string} question @param {string} warning @param {string} label @returns {Promise<boolean>} */
 function confirm(question, warning, label) {
-  const dialog = /** @type {HTMLDialogElement} */ (find("dialog"));
-  dialog.replaceChildren(el("h2", {}, question), el("p", {}, warning), el("div", { class: "actions" },
-    el("button", { id: "keep", onclick: () => dialog.close("") }, "Cancel"),
-    el("button", { id: "confirm", class: "primary", onclick: () => dialog.close("yes") }, label)));
-  dialog.returnValue = "";
+  // Each question has its own dialog: the event "close" comes late, and must not answer the next one.
+  const dialog = /** @type {HTMLDialogElement} */ (el("dialog", {}, el("h2", {}, question), el("p", {}, warning), el("div", { class: "actions" },
+    el("button", { id: "keep", onclick: () => dialog.close() }, "Cancel"),
+    el("button", { id: "confirm", class: "primary", onclick: () => dialog.close("yes") }, label))));
+  document.body.append(dialog);
   dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+  return new Promise((resolve) => dialog.addEventListener("close", () => {
+    dialog.remove();
+    resolve(dialog.returnValue === "yes");
+  }));
 }
 
 /** Runs a task to its end, and shows its progress. @param {string} action @param {Record<string, string>} params @param {string} doing */

@@ -44,7 +44,9 @@ async function render() {
     const status = await call("GET", "v1/status", {}, signal);
     setClock(status.now);
     find("#host").textContent = status.hostname;
-    main.replaceChildren(...(await page(Object.fromEntries(new URLSearchParams(query)), signal)));
+    const content = await page(Object.fromEntries(new URLSearchParams(query)), signal);
+    signal.throwIfAborted();
+    main.replaceChildren(...content);
     show("problem", status.problem && `The daemon takes no mail: ${status.problem}`);
   } catch (error) {
     if (signal.aborted) return;
