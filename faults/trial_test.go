@@ -47,14 +47,13 @@ func (tr *trial) connect() {
 	tr.api = api
 }
 
-// resume starts the daemon again, on new ports, since another test may have taken the old ones.
+// resume starts the daemon again, with a new client.
 func (tr *trial) resume() {
 	tr.t.Helper()
 	check(tr.t, tr.tryResume())
 }
 
 func (tr *trial) tryResume() error {
-	tr.daemon.SMTP, tr.daemon.HTTP = "127.0.0.1:0", "127.0.0.1:0"
 	err := tr.daemon.Resume()
 	if err == nil {
 		tr.connect()

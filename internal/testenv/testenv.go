@@ -2,7 +2,6 @@
 package testenv
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,16 +55,14 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 	}
 }
 
-// FreeAddr returns a loopback address on which nothing listens.
+// FreeAddr returns a loopback address on which nothing listens, and keeps it for
+// this test: see [ReserveAddr].
 func FreeAddr(tb testing.TB) string {
 	tb.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	addr, release, err := ReserveAddr()
 	if err != nil {
 		tb.Fatal(err)
 	}
-	addr := listener.Addr().String()
-	if err := listener.Close(); err != nil {
-		tb.Fatal(err)
-	}
+	tb.Cleanup(release)
 	return addr
 }

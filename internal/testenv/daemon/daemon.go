@@ -46,6 +46,7 @@ type Daemon struct {
 	Token           string
 
 	dir     string
+	ports   []func()      // each releases one
 	notices *net.UnixConn // takes the place of systemd
 	process *exec.Cmd
 	exited  chan struct{}
@@ -86,7 +87,14 @@ func Launch(opts Options) (*Daemon, error) {
 	if opts.Data == "" {
 		opts.Data = filepath.Join(dir, "data")
 	}
-	d := &Daemon{Options: opts, SMTP: "127.0.0.1:0", HTTP: "127.0.0.1:0", dir: dir}
+	d := &Daemon{Options: opts, dir: dir}
+	for _, addr := range []*string{&d.SMTP, &d.HTTP} {
+		reserved, release, err := testenv.ReserveAddr()
+		if err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		*addr, d.ports = reserved, append(d.ports, release)
+	}
 	if err := d.Resume(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -232,6 +240,9 @@ func (d *Daemon) Restart() error {
 // Close kills the daemon and removes its files, apart from a Data folder of the caller's.
 func (d *Daemon) Close() error {
 	d.Kill()
+	for _, release := range d.ports {
+		release()
+	}
 	return os.RemoveAll(d.dir)
 }
 

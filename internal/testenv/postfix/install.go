@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/mailqueued/internal/testenv"
 	"example.com/mailqueued/internal/testenv/testcert"
 )
 
@@ -51,12 +52,9 @@ func (p *Instance) install(opts Options) error {
 	if err := p.makeFolders(owner); err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+	if p.Addr, p.releaseAddr, err = testenv.ReserveAddr(); err != nil {
 		return err
 	}
-	defer listener.Close()
-	p.Addr = listener.Addr().String()
 	if p.Cert, err = testcert.Write(p.ConfigDir, "localhost", "127.0.0.1", Hostname); err != nil {
 		return err
 	}

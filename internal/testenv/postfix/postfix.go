@@ -54,9 +54,10 @@ type Instance struct {
 	// Cert is valid for loopback's names and for [Hostname].
 	Cert *testcert.Cert
 
-	settings map[string]string
-	master   *exec.Cmd
-	exited   chan struct{}
+	releaseAddr func()
+	settings    map[string]string
+	master      *exec.Cmd
+	exited      chan struct{}
 }
 
 // Start runs an instance until the test ends, and shows its log if the test fails.
@@ -147,6 +148,8 @@ func (p *Instance) Stop() {
 	}
 	_ = p.master.Process.Signal(syscall.SIGTERM) // master passes it on to its process group
 	<-p.exited
+	// A child that outlives it could still be creating files when Close removes them.
+	_ = syscall.Kill(-p.master.Process.Pid, syscall.SIGKILL)
 	p.master = nil
 	// A child that is still dying holds the listening socket.
 	for deadline := time.Now().Add(testenv.Patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
@@ -170,6 +173,9 @@ func (p *Instance) Set(settings map[string]string) error {
 // Close stops the instance and removes its files.
 func (p *Instance) Close() error {
 	p.Stop()
+	if p.releaseAddr != nil {
+		p.releaseAddr()
+	}
 	return os.RemoveAll(p.Dir)
 }
 

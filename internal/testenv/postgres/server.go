@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,10 +35,11 @@ type Server struct {
 	Addr string
 
 	installation
-	dir      string
-	settings []string
-	process  *os.Process // nil while stopped
-	exited   chan struct{}
+	releaseAddr func()
+	dir         string
+	settings    []string
+	process     *os.Process // nil while stopped
+	exited      chan struct{}
 }
 
 // New starts a volatile server that ends with the test.
@@ -80,16 +80,16 @@ func newServer(settings []string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	addr, release, err := testenv.ReserveAddr()
 	if err != nil {
 		return nil, err
 	}
-	defer listener.Close()
 	dir, err := installed.tempDir()
 	if err != nil {
+		release()
 		return nil, err
 	}
-	return &Server{Addr: listener.Addr().String(), installation: installed, dir: dir, settings: settings}, nil
+	return &Server{Addr: addr, releaseAddr: release, installation: installed, dir: dir, settings: settings}, nil
 }
 
 func (s *Server) initialize() error {
@@ -185,6 +185,7 @@ func (s *Server) Crash() error {
 
 // Close ends the server and removes its files.
 func (s *Server) Close() error {
+	defer s.releaseAddr()
 	return errors.Join(s.Crash(), os.RemoveAll(s.dir))
 }
 
