@@ -1,7 +1,5 @@
 package com.example.mailqueued.james;
 
-import java.io.IOException;
-
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.BeforeAll;
 
@@ -12,8 +10,9 @@ class BadgerContractsTest extends Contracts {
     private static Daemon daemon;
 
     @BeforeAll
-    static void startDaemon() throws IOException {
-        daemon = new Daemon().start();
+    static void startDaemon() throws Exception {
+        daemon = Daemon.inMemory().start();
+        warmUp(daemon);
     }
 
     @Override

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import java.lang.reflect.Method;
 import java.nio.file.Path;
+import java.util.ConcurrentModificationException;
 import java.util.List;
 import java.util.UUID;
 import java.util.stream.Stream;
@@ -20,15 +21,24 @@ import org.apache.james.queue.api.ManageableMailQueue;
 import org.apache.james.queue.api.ManageableMailQueueFactoryContract;
 import org.apache.james.queue.api.PriorityManageableMailQueueContract;
 import org.apache.james.queue.api.RawMailQueueItemDecoratorFactory;
+import org.awaitility.Awaitility;
+import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Disabled;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 
 import com.example.mailqueued.james.harness.Daemon;
+import com.example.mailqueued.james.harness.Machine;
 
-/** All ten of James's queue contracts. The tests of a store share one daemon, and each has a queue of its own. */
+/**
+ * All ten of James's queue contracts. The tests of a store share one daemon, and each has a queue of its own.
+ *
+ * <p>Three of them allow only a second of real time: enqueueWithNegativeDelayShouldNotDelayDelivery and the two
+ * of DelayedPriorityMailQueueContract. So the stores are kept off the disk, and are warm before the first test.
+ */
 abstract class Contracts implements DelayedManageableMailQueueContract, DelayedPriorityMailQueueContract,
         PriorityManageableMailQueueContract, MailQueueMetricContract,
         MailQueueFactoryContract<ManageableMailQueue>, ManageableMailQueueFactoryContract<ManageableMailQueue> {
@@ -37,6 +47,28 @@ abstract class Contracts implements DelayedManageableMailQueueContract, DelayedP
     private MailqueuedQueueFactory factory;
 
     abstract Daemon daemon();
+
+    /** The contracts wait for a delay of five seconds with Awaitility's default of ten. */
+    @BeforeAll
+    static void bePatient() {
+        Awaitility.setDefaultTimeout(Machine.PATIENCE);
+        // They also poll an ArrayList that another thread adds to.
+        Awaitility.ignoreExceptionByDefault(ConcurrentModificationException.class);
+    }
+
+    @AfterAll
+    static void resetAwaitility() {
+        Awaitility.reset();
+    }
+
+    /** Takes one mail all the way, which loads the classes and opens the store's connections. */
+    static void warmUp(Daemon daemon) throws Exception {
+        try (Node node = new Node(daemon, "warm-up-" + UUID.randomUUID())) {
+            node.enqueue("mail");
+            node.subscribe();
+            node.next().done(MailQueue.MailQueueItem.CompletionStatus.SUCCESS);
+        }
+    }
 
     @BeforeEach
     void openFactory(MailQueueMetricTestSystem metrics) {

@@ -17,9 +17,10 @@ class PostgresContractsTest extends Contracts {
     private static Daemon daemon;
 
     @BeforeAll
-    static void start() throws IOException {
+    static void start() throws Exception {
         postgres = new Postgres(Postgres.find().orElseGet(PostgresContractsTest::missing));
-        daemon = new Daemon("--store", postgres.url()).start();
+        daemon = Daemon.inMemory("--store", postgres.url()).start();
+        warmUp(daemon);
     }
 
     private static Path missing() {

@@ -20,15 +20,26 @@ import java.util.Map;
 public final class Daemon implements AutoCloseable {
     private static Path binary;
 
-    private final Path folder = Files.createTempDirectory("mailqueued-daemon");
+    private final Path folder;
     private final int port = Machine.freePort();
-    private final Path config = folder.resolve("config.toml");
+    private final Path config;
     private final List<String> flags;
     private Child child;
 
     /** Picks the daemon's folder and address, and does not start it yet. */
     public Daemon(String... flags) throws IOException {
+        this(Files.createTempDirectory("mailqueued-daemon"), flags);
+    }
+
+    private Daemon(Path folder, String... flags) throws IOException {
+        this.folder = folder;
+        this.config = folder.resolve("config.toml");
         this.flags = List.of(flags);
+    }
+
+    /** Is like the constructor, with a {@link Machine#volatileFolder}. */
+    public static Daemon inMemory(String... flags) throws IOException {
+        return new Daemon(Machine.volatileFolder("mailqueued-daemon"), flags);
     }
 
     /** Builds the daemon, unless the system property mailqueued.binary names one. */

@@ -19,6 +19,7 @@ public final class Machine {
     /** How long to wait for something that must happen. A busy machine is slow. */
     public static final Duration PATIENCE = Duration.ofMinutes(2);
 
+    private static final Path MEMORY = Path.of("/dev/shm");
     private static final AtomicInteger NEXT_PORT = new AtomicInteger(new Random().nextInt(20_000, 30_000));
 
     private Machine() {}
@@ -46,6 +47,15 @@ public final class Machine {
                 }
             }
         }
+    }
+
+    /**
+     * Makes a folder in memory if the machine has room there, and else on disk. It is for a server that must
+     * answer in time, since one sync of a busy disk can take seconds.
+     */
+    public static Path volatileFolder(String prefix) throws IOException {
+        boolean fits = Files.isWritable(MEMORY) && Files.getFileStore(MEMORY).getUsableSpace() > 2L << 30;
+        return fits ? Files.createTempDirectory(MEMORY, prefix) : Files.createTempDirectory(prefix);
     }
 
     /** Runs a command to its end, and fails with its output unless it exits with 0. */

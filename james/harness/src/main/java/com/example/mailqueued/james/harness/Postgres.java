@@ -10,7 +10,7 @@ import java.util.Optional;
 import java.util.UUID;
 import java.util.stream.Stream;
 
-/** A private PostgreSQL on loopback, from Debian's package. */
+/** A private PostgreSQL on loopback, from Debian's package. It never syncs, so a busy disk does not hold it up. */
 public final class Postgres implements AutoCloseable {
     private static final Path VERSIONS = Path.of("/usr/lib/postgresql");
     private static final String USER = "postgres";
@@ -18,7 +18,7 @@ public final class Postgres implements AutoCloseable {
     private static final boolean ROOT = System.getProperty("user.name").equals("root");
 
     private final Path bin;
-    private final Path folder = Files.createTempDirectory("mailqueued-postgres");
+    private final Path folder = Machine.volatileFolder("mailqueued-postgres");
     private final int port = Machine.freePort();
     private final String password = UUID.randomUUID().toString();
     private final Child child;
@@ -43,7 +43,7 @@ public final class Postgres implements AutoCloseable {
         }
         Machine.run(folder, command("initdb", "--pgdata=data", "--username=" + USER, "--pwfile=password",
             "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync"));
-        List<String> server = command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", "" + port, "-k", "");
+        List<String> server = command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", "" + port, "-k", "", "-c", "fsync=off");
         child = new Child(new ProcessBuilder(server).directory(folder.toFile()), folder.resolve("log"));
         child.awaitReady(() -> {
             Machine.run(folder, command("pg_isready", "--host=127.0.0.1", "--port=" + port));
