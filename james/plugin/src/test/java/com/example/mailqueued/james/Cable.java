@@ -14,6 +14,7 @@ import java.util.concurrent.atomic.AtomicReference;
 import javax.net.ServerSocketFactory;
 
 import com.example.mailqueued.james.harness.Daemon;
+import com.example.mailqueued.james.harness.Machine;
 
 /** A TCP proxy in front of a test's daemon, which fails in the ways that a network does. */
 final class Cable implements AutoCloseable {
@@ -24,13 +25,15 @@ final class Cable implements AutoCloseable {
     private final Set<Socket> doomed = ConcurrentHashMap.newKeySet();
     private final AtomicReference<String> trigger = new AtomicReference<>();
     private final AtomicInteger repliesToLose = new AtomicInteger();
+    private final AtomicInteger mostHeartbeats = new AtomicInteger();
+    private final AtomicReference<String> clog = new AtomicReference<>();
 
     Cable(Daemon daemon) throws IOException {
         this(daemon, ServerSocketFactory.getDefault());
     }
 
     Cable(Daemon daemon, ServerSocketFactory factory) throws IOException {
-        listener = factory.createServerSocket(0, 50, InetAddress.getLoopbackAddress());
+        listener = factory.createServerSocket(Machine.freePort(), 50, InetAddress.getLoopbackAddress());
         target = daemon.port();
         Thread.ofPlatform().daemon().start(this::accept);
     }
@@ -58,6 +61,20 @@ final class Cable implements AutoCloseable {
         silenced.addAll(sockets);
     }
 
+    /** Stops reading from the next connection that carries {@code text}, so that its sender's writes block. */
+    void clog(String text) {
+        clog.set(text);
+    }
+
+    boolean isClogged() {
+        return clog.get() == null;
+    }
+
+    /** Returns how many of the daemon's heartbeats the longest-lived stream has carried. */
+    int mostHeartbeats() {
+        return mostHeartbeats.get();
+    }
+
     private void accept() {
         try {
             while (true) {
@@ -74,11 +91,21 @@ final class Cable implements AutoCloseable {
 
     private void copy(Socket from, Socket to) {
         byte[] buffer = new byte[64 << 10];
+        int heartbeats = 0;
         try {
             to.setTcpNoDelay(true);
             for (int count; (count = from.getInputStream().read(buffer)) > 0 && !doomed.contains(from);) {
+                String data = new String(buffer, 0, count, ISO_8859_1);
+                String clogging = clog.get();
+                if (clogging != null && data.contains(clogging) && clog.compareAndSet(clogging, null)) {
+                    silenced.add(to);
+                    return;
+                }
+                if (data.contains("\"type\":\"heartbeat\"")) {
+                    mostHeartbeats.accumulateAndGet(++heartbeats, Math::max);
+                }
                 String text = trigger.get();
-                if (text != null && new String(buffer, 0, count, ISO_8859_1).contains(text) && repliesToLose.getAndDecrement() > 0) {
+                if (text != null && data.contains(text) && repliesToLose.getAndDecrement() > 0) {
                     doomed.add(to);
                 }
                 if (!silenced.contains(from)) {

@@ -8,10 +8,13 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.Executor;
 import java.util.stream.IntStream;
 
 import org.apache.james.queue.api.MailQueue.MailQueueException;
@@ -52,7 +55,8 @@ class DaemonFaultsTest {
     void jamesMayStartBeforeTheDaemonHasMadeItsToken() throws Exception {
         node.subscribe();
         CompletableFuture<Void> early = Mono.from(node.queue.enqueueReactive(MailImpl.builder().name("early").build())).toFuture();
-        assertThatThrownBy(() -> impatient.enqueue("too early")).hasMessageContaining("cannot read the mailqueued token");
+        assertThatThrownBy(() -> impatient.enqueue("too early")).hasMessageContaining("gave up after 500ms");
+        assertThatThrownBy(node.queue::getSize).hasMessageContaining("cannot read the mailqueued token");
 
         daemon.start();
 
@@ -61,23 +65,44 @@ class DaemonFaultsTest {
     }
 
     @Test
-    void anEnqueueFailsWhileTheDaemonIsDownAndIsNotSentLater() throws Exception {
+    void anEnqueueFailsWhileTheDaemonIsDown() throws Exception {
         daemon.start().process().kill();
 
         assertThatThrownBy(() -> impatient.enqueue("refused")).isInstanceOf(MailQueueException.class)
-            .hasMessageContainingAll("gave up after 500ms", "cannot reach mailqueued at http://127.0.0.1:" + daemon.port());
+            .hasMessageContaining("gave up after 500ms");
         assertThatThrownBy(impatient.queue::getSize).isInstanceOf(MailQueueException.class);
         assertThat(impatient.gauges.get("mailQueueSize:" + queueName).get()).isEqualTo(-1L);
         assertThat(Mono.from(new DaemonHealthCheck(node.settings).check()).block().isUnHealthy()).isTrue();
 
         daemon.start();
         eventually(() -> impatient.enqueue("accepted"));
-        assertThat(node.browseNames()).containsOnly("accepted");
+        assertThat(node.browseNames()).contains("accepted");
+    }
+
+    @Test
+    void anEnqueueThatTimesOutNamesTheCauseAndIsNotSentLater() throws Exception {
+        daemon.start().process().kill();
+        List<Thread> senders = new ArrayList<>();
+        // The time-out starts when this returns, which is once the first try has failed.
+        Executor executor = task -> {
+            senders.add(Thread.ofPlatform().daemon().start(task));
+            eventually(() -> assertThat(senders.getLast().getState()).isEqualTo(Thread.State.TIMED_WAITING));
+        };
+        Producer producer = new Producer(new Api(node.settings), executor, queueName, Duration.ofMillis(100), PATIENCE);
+        MailFields mail = MailFields.of(MailImpl.builder().name("refused").build());
+
+        assertThatThrownBy(producer.enqueue(mail, new Body.InMemory(new byte[0]), Duration.ZERO, "key")::join)
+            .hasMessageContainingAll("gave up after 100ms", "cannot reach mailqueued at http://127.0.0.1:" + daemon.port());
+
+        assertThat(senders.getLast().join(PATIENCE)).as("the sender gives up too").isTrue();
+        daemon.start();
+        node.enqueue("accepted");
+        assertThat(node.browseNames()).containsExactly("accepted");
     }
 
     @Test
     void anEnqueueFailsWhileTheDaemonIsFrozenEvenIfItsUploadIsStuck() throws Exception {
-        daemon.start().process().signal("STOP");
+        daemon.start().process().freeze();
         MailImpl large = MailImpl.builder().name("large").build();
         large.setMessageContent(Messages.inMemory("large", new byte[32 << 20]));
 

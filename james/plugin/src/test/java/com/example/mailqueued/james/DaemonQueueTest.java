@@ -53,7 +53,7 @@ class DaemonQueueTest extends OnDaemon {
 
     @Test
     void aCancelKeepsEmittedMailLeasedAndReturnsTheRestWithoutPenalty() throws Exception {
-        Node node = node("heartbeat=1s");
+        Node node = node();
         node.enqueue("emitted", "second", "third");
 
         MailQueueItem emitted = Flux.from(node.queue.deQueue()).blockFirst(PATIENCE);
@@ -69,15 +69,17 @@ class DaemonQueueTest extends OnDaemon {
 
     @Test
     void heartbeatsKeepALeaseForAsLongAsJamesTakes() throws Exception {
-        Node node = node("heartbeat=1s");
+        Cable cable = closing(new Cable(daemon));
+        Node node = node(cable.urlSetting(), "heartbeat=300ms");
         node.enqueue("slow");
-        node.queue.enQueue(MailImpl.builder().name("four heartbeats later").build(), Duration.ofSeconds(4));
         node.subscribe();
-
         node.next("slow");
-        node.next("four heartbeats later");
 
-        assertThat(envelopes(queueName, "slow").get(0).get("attempts").asInt()).isZero();
+        // Without James's heartbeats no stream outlives three of the daemon's. A stall only starts the count anew.
+        eventually(() -> assertThat(cable.mostHeartbeats()).isGreaterThan(6));
+
+        eventually(() -> assertThat(counts().get("leased").asInt()).isOne());
+        assertThat(node.received).isEmpty();
     }
 
     @Test

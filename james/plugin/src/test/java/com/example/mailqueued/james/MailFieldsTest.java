@@ -90,7 +90,7 @@ class MailFieldsTest extends OnDaemon {
     @Test
     void browsingShowsTheNextDeliveryOfDelayedMailOnly() throws Exception {
         Node node = node();
-        ZonedDateTime start = ZonedDateTime.now();
+        ZonedDateTime start = ZonedDateTime.now().truncatedTo(ChronoUnit.MILLIS);
         node.enqueue("ready");
         node.queue.enQueue(MailImpl.builder().name("tomorrow").build(), Duration.ofDays(1));
         node.queue.enQueue(MailImpl.builder().name("never").build(), ChronoUnit.FOREVER.getDuration());

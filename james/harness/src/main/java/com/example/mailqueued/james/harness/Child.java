@@ -2,6 +2,7 @@ package com.example.mailqueued.james.harness;
 
 import java.io.IOException;
 import java.lang.ProcessBuilder.Redirect;
+import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Instant;
@@ -45,9 +46,29 @@ public final class Child {
         return process.pid();
     }
 
-    /** Sends a signal, such as STOP. */
+    /** Sends a signal, such as INT. */
     public void signal(String name) throws IOException {
         Machine.run(log.getParent(), List.of("sh", "-c", "kill -" + name + " " + pid()));
+    }
+
+    /** Sends SIGSTOP, and waits: threads run on until the one that takes the signal has had a processor. */
+    public void freeze() throws IOException {
+        signal("STOP");
+        Path threads = Path.of("/proc/" + pid() + "/task");
+        if (Files.isDirectory(threads)) {
+            awaitReady(() -> allStopped(threads));
+        }
+    }
+
+    private static boolean allStopped(Path threads) throws IOException {
+        try (DirectoryStream<Path> all = Files.newDirectoryStream(threads)) {
+            for (Path thread : all) {
+                if (!Files.readString(thread.resolve("status")).contains("State:\tT")) {
+                    return false;
+                }
+            }
+        }
+        return true;
     }
 
     public int awaitExit() {
