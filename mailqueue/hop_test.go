@@ -79,8 +79,9 @@ func TestADeadHopCostsOneProbe(t *testing.T) {
 			b.nothingFor(c)
 			return until
 		}
+		failed := time.Now() // settling takes some of the wait
 		until := fail(b.take(c, "1"), b.take(c, "2"))
-		if wait := time.Until(until); wait < schedule[0] || wait > 11*time.Second {
+		if wait := until.Sub(failed); wait < schedule[0] || wait > 11*time.Second {
 			b.Fatalf("two failures at once backed off for %v", wait)
 		}
 		e := b.get(behind)
@@ -92,7 +93,8 @@ func TestADeadHopCostsOneProbe(t *testing.T) {
 		b.pass(time.Until(until))
 		probe := b.take(c, "3")
 		b.nothingFor(c)
-		if wait := time.Until(fail(probe)); wait < time.Minute {
+		failed = time.Now()
+		if wait := fail(probe).Sub(failed); wait < time.Minute {
 			b.Fatalf("the second back-off is %v", wait)
 		}
 		b.equal([]int{b.get(probe.ID).Attempts, b.get(behind).Attempts}, []int{2, 2})
