@@ -150,6 +150,7 @@ func (a *application) conclude(ctx context.Context, ed *edit) (again *Envelope, 
 		return nil, fmt.Errorf("%s of mail %s: %w", a.action.Kind, ed.old.ID, err)
 	case next != nil && next.State == Leased && next.Pending.Kind != "":
 		a.Pending++
+		a.broker.recallMarked(next)
 	default:
 		a.Done++
 	}
@@ -163,6 +164,18 @@ func (a *application) withdraw(e *Envelope) bool {
 	defer b.mu.Unlock()
 	l := b.liveLease(receiptOf(e))
 	return l != nil && l.recall()
+}
+
+// recallMarked keeps a mail with a pending action out of a prefetch. It may have
+// been on its way there from the store when withdraw looked, and may still be.
+func (b *Broker) recallMarked(e *Envelope) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if l := b.liveLease(receiptOf(e)); l != nil {
+		l.recall()
+	} else if q := b.queue(e.Queue); q.claiming {
+		q.overtaken = append(q.overtaken, e.ID)
+	}
 }
 
 // probe opens the hop of a flushed mail, once in a flush, and reports whether it had been closed.

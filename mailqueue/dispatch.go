@@ -26,6 +26,9 @@ type dispatcher struct {
 	unwanted []*settling
 	// barriers are closed once the unwanted leases have been given back.
 	barriers []chan struct{}
+	// While claiming, overtaken gathers the mails that an action has marked before they have a Lease.
+	claiming  bool
+	overtaken []ID
 }
 
 // A grant is a mail that the dispatcher means to claim for a consumer.
@@ -142,6 +145,7 @@ func (q *queueState) claimAndHandOut() error {
 	b := q.broker
 	b.mu.Lock()
 	grants := q.plan()
+	q.claiming = len(grants) > 0
 	b.mu.Unlock()
 	if len(grants) == 0 {
 		return nil
@@ -164,6 +168,12 @@ func (q *queueState) claimAndHandOut() error {
 			g.refund(err != nil)
 		}
 	}
+	for _, id := range q.overtaken {
+		if l := b.leases[id]; l != nil {
+			l.recall()
+		}
+	}
+	q.claiming, q.overtaken = false, nil
 	for _, g := range grants {
 		g.consumer.serve()
 		g.lane.dropIfEmpty()

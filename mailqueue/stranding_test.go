@@ -4,32 +4,31 @@ import (
 	"context"
 	"errors"
 	"io"
-	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"example.com/mailqueued/internal/testenv"
 	"example.com/mailqueued/mailqueue"
 )
 
 // This one runs in real time: a fake clock stands still between two readings.
 func TestAPacedConsumerNeverMissesItsTurn(t *testing.T) {
 	const mails = 500
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
-	defer cancel()
-	b := &bench{T: t, ctx: ctx, dir: t.TempDir()}
+	b := &bench{T: t, ctx: t.Context(), dir: t.TempDir()}
 	b.open()
 	defer func() { b.ok(b.Close()) }()
 	b.addMany(mails, mail{}, "a")
 	// At these rates, a wait is about as long as the code that looks at it takes.
 	for rate := 300_000.0; rate < 5_000_000; rate *= 1.2 {
 		c := b.consumer(options{Window: -1, Rate: rate})
-		for must(b.q.Counts(ctx)).Ready > 0 {
-			runtime.Gosched()
-		}
+		testenv.Eventually(t, "the prefetch", func() bool { return must(b.q.Counts(b.ctx)).Ready == 0 })
+		ctx, cancel := context.WithTimeout(b.ctx, testenv.Patience)
 		for range mails {
 			_, err := c.Receive(ctx)
 			b.ok(err)
 		}
+		cancel()
 		b.ok(c.Close())
 	}
 }
@@ -99,6 +98,49 @@ func TestAPauseTakesBackPrefetchedMail(t *testing.T) {
 		b.ok(b.RemoveRule(b.ctx, pause))
 		b.equal(b.take(c, "a").Attempts, 0)
 	})
+}
+
+// A lateStore has leased the mail of a claim some time before it answers.
+type lateStore struct {
+	mailqueue.Store
+	answer chan struct{}
+}
+
+func (s lateStore) Claim(ctx context.Context, queue string, wants []mailqueue.Want) ([]mailqueue.Claimed, error) {
+	defer func() { <-s.answer }()
+	return s.Store.Claim(ctx, queue, wants)
+}
+
+func TestAnActionReachesMailOnItsWayIntoThePrefetch(t *testing.T) {
+	for name, duringWrite := range map[string]bool{"during the write": true, "after the write": false} {
+		t.Run(name, func(t *testing.T) {
+			var answer chan struct{}
+			beforeWrite := func() {}
+			b := &bench{wrap: func(s mailqueue.Store) mailqueue.Store {
+				answer = make(chan struct{})
+				return faultyStore{Store: lateStore{s, answer}, commit: func() error { beforeWrite(); return nil }}
+			}}
+			runBench(t, b, func(b *bench) {
+				b.add(mail{}, "spam")
+				c := b.consumer(options{Window: -1})
+				b.expect("q", counts{Leased: 1})
+				var answered atomic.Bool
+				endClaim := func() {
+					if !answered.Swap(true) {
+						close(answer)
+						b.pass(0)
+					}
+				}
+				if duringWrite {
+					beforeWrite = endClaim
+				}
+				b.do(mailqueue.ActionHold, filter{})
+				endClaim()
+				b.nothingFor(c)
+				b.expect("q", counts{Held: 1})
+			})
+		})
+	}
 }
 
 // A muteStore applies a write that leases a mail, and loses the answer.
