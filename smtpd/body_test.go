@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"example.com/mailqueued/internal/testenv"
@@ -160,13 +161,17 @@ func TestFullQueueRefuses(t *testing.T) {
 }
 
 func TestBlockingQueueMakesTheClientWait(t *testing.T) {
-	f := start(t, Config{EnqueueTimeout: testenv.Patience}, mailqueue.Policy{Queues: "relay", MaxMails: 1, Block: true})
-	c := f.hello().envelope().finish().envelope().data().talk("> .")
-	f.purge()
-	c.expect("250")
+	synctest.Test(t, func(t *testing.T) {
+		f := startServer(t, Config{EnqueueTimeout: time.Second, AcceptedDomains: []string{"example.org"}}, mailqueue.Policy{Queues: "relay", MaxMails: 1, Block: true})
+		c := f.helloOverPipe().envelope().finish().envelope().data().talk("> .")
+		synctest.Wait()
+		f.purge()
+		c.expect("250")
 
-	must(t, f.server.Reconfigure(Config{EnqueueTimeout: 200 * time.Millisecond, Logger: f.server.settings.Load().Logger}))
-	c.envelope().data().talk("> .\n< 452 4.3.1")
+		began := time.Now()
+		c.envelope().data().talk("> .\n< 452 4.3.1")
+		equal(t, "the wait", time.Since(began), time.Second)
+	})
 }
 
 func (f *fixture) purge() {

@@ -33,8 +33,10 @@ func (g *gate) Accept() (net.Conn, error) {
 		}
 		session.logTurnedAway(refusal)
 		if !g.service.ImplicitTLS {
-			// A new socket has room for this, so the write does not wait.
-			_ = conn.SetWriteDeadline(time.Now().Add(partingTime))
+			// A new TCP socket has room for this, so a deadline could only cost the client its reply.
+			if _, isTCP := conn.(*net.TCPConn); !isTCP {
+				_ = conn.SetWriteDeadline(time.Now().Add(partingTime))
+			}
 			_, _ = conn.Write(appendReply(nil, refusal))
 		}
 		_ = conn.Close()

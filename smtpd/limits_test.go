@@ -1,6 +1,7 @@
 package smtpd
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -180,6 +181,14 @@ func (f *fixture) pipe(service Service) net.Conn {
 	return near
 }
 
+// helloOverPipe is hello for a test with fake time. The client is a stranger.
+func (f *fixture) helloOverPipe() *client {
+	f.t.Helper()
+	conn := f.pipe(Service{})
+	f.t.Cleanup(func() { conn.Close() })
+	return (&client{f, conn, bufio.NewReader(conn)}).talk("< 220\n> EHLO client.test\n< 250")
+}
+
 func TestShutdownLetsMailsFinish(t *testing.T) {
 	f := start(t, Config{})
 	idle, encrypted := f.hello(), f.hello().startTLS()
@@ -212,6 +221,43 @@ func TestShutdownCutsOffAtItsDeadline(t *testing.T) {
 	blocked.expect("4")
 	f.purge()
 	f.wantNothingLeft()
+}
+
+// Without its 250, the client would send the mail again.
+func TestAMailWhoseSyncOutlastsTheCutIsAcknowledged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := startServer(t, Config{AcceptedDomains: []string{"example.org"}})
+		c := f.helloOverPipe().envelope().data()
+		f.store.beforeCommit.Store(new(func() { time.Sleep(4 * partingTime) }))
+		c.talk("> .")
+		synctest.Wait()
+		f.cutOff()
+		c.talk("< 250 2.0.0 Ok: queued\n< 421 4.3.2\n< EOF")
+	})
+}
+
+func TestASlowReaderCannotDragOutTheCut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := startServer(t, Config{AcceptedDomains: []string{"example.org"}, MaxErrors: 10_000})
+		c := f.helloOverPipe().envelope().send(strings.Repeat("HELP\r\n", 5000))
+		synctest.Wait()
+		f.cutOff()
+		began := time.Now()
+		for err, replies := error(nil), make([]byte, writeBufferBytes); err == nil; _, err = c.conn.Read(replies) {
+			time.Sleep(partingTime / 2)
+		}
+		if took := time.Since(began); took > 3*partingTime {
+			t.Errorf("the session went on for %v", took)
+		}
+	})
+}
+
+// cutOff begins a shutdown that has no time left.
+func (f *fixture) cutOff() {
+	ended, cancel := context.WithCancel(f.t.Context())
+	cancel()
+	go func() { _ = f.server.Shutdown(ended) }()
+	synctest.Wait()
 }
 
 func TestServeReportsAClosedListener(t *testing.T) {

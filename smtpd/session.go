@@ -123,7 +123,7 @@ func (s *session) command(line string) {
 	verb, arg = strings.ToUpper(verb), strings.TrimLeft(arg, " ")
 	var r *reply
 	switch {
-	case s.server.isStopping() && !s.mail.begun && verb != "QUIT":
+	case s.server.isStopping() && (!s.mail.begun || s.server.work.Err() != nil) && verb != "QUIT":
 		s.wire.hangUp(replyShuttingDown)
 	case isOtherProtocol(verb):
 		s.wire.hangUp(s.refuse(replyNotSMTP, "command", quoted(verb)))

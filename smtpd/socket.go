@@ -94,9 +94,11 @@ func (s *socket) armRead() {
 func (s *socket) armWrite() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.isCut {
-		_ = s.raw.SetWriteDeadline(time.Now().Add(s.timeout))
+	timeout := s.timeout
+	if s.isCut {
+		timeout = min(timeout, partingTime)
 	}
+	_ = s.raw.SetWriteDeadline(time.Now().Add(timeout))
 }
 
 // drain makes reads time out from now on, except in the middle of a mail.
@@ -109,8 +111,8 @@ func (s *socket) drain() {
 	}
 }
 
-// cut makes all reads time out. Writes get a moment more, since one may be the
-// 250 for a mail that has just been stored.
+// cut makes all reads time out. Each write still gets a moment, since one may be
+// the 250 for a mail that is being stored.
 func (s *socket) cut() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
