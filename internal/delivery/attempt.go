@@ -114,7 +114,7 @@ func (a *attempt) tellHop() bool {
 	case broken:
 		a.backedOffUntil = a.hops.broke(a.hop, a.lease.ID, a.last)
 	case noSession:
-		a.backedOffUntil = a.hops.refused(a.hop, a.pool.hasIdle(a.hop), a.last)
+		a.backedOffUntil = a.hops.refused(a.hop, a.pool, a.last)
 		return !a.backedOffUntil.IsZero() || a.anyFinal()
 	case unknown:
 		a.hops.abandoned(a.hop)

@@ -202,7 +202,7 @@ func (d *Deliverer) keepHouse() {
 		case <-d.draining.Done():
 			return
 		case now := <-tick.C:
-			d.pool.retire(d.sending, now.Add(-maxIdleTime))
+			d.pool.retire(d.sending, now.Add(-d.pool.maxIdle))
 			d.hops.forgetIdle(now)
 		case domain := <-d.unrouted:
 			if s := d.settings.Load(); s != loggedUnder {

@@ -57,7 +57,7 @@ func TestShutdownFinishesTransactionsAndReturnsTheRest(t *testing.T) {
 	finish()
 	f.must(<-stopped)
 	f.attempt(begun, 1, delivered)
-	wantCount(t, slow, "QUIT", 1)
+	waitCount(t, slow, "QUIT", 1)
 	for _, id := range []mailqueue.ID{behind, ungreeted} {
 		if e := f.get(id); e.State != mailqueue.Ready || e.Attempts != 0 {
 			t.Errorf("got %+v", e)

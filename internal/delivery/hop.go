@@ -108,12 +108,13 @@ func (hs *hops) worked(h *hop) {
 // refused ends an attempt that got no session. If the hop has other attempts or
 // sessions, it may merely be full: its cap comes down to those, and the result
 // is zero. Otherwise the hop is backed off until the time returned.
-func (hs *hops) refused(h *hop, hasIdleSession bool, failure mailqueue.Attempt) time.Time {
+func (hs *hops) refused(h *hop, sessions *pool, failure mailqueue.Attempt) time.Time {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.end(h)
 	h.failsLate = h.failsLate || isOurFault(failure.Stage) // some servers say so only at MAIL or RCPT
-	if h.inFlight == 0 && !hasIdleSession {
+	// An attempt puts its session back before it ends, so under mu one of the two shows.
+	if h.inFlight == 0 && !sessions.hasIdle(h) {
 		return hs.backOff(h, failure)
 	}
 	hs.slowDown(h, max(h.inFlight, 1))

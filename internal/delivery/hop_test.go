@@ -1,7 +1,10 @@
 package delivery
 
 import (
+	"context"
 	"fmt"
+	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -208,18 +211,51 @@ func TestConcurrencyStartsLowAndGrowsToItsCap(t *testing.T) {
 
 func TestAFullHopIsNotADeadOne(t *testing.T) {
 	var refused atomic.Int64
+	full, fill := context.WithCancel(t.Context())
+	defer fill()
 	sink := smtpsink.Start(t, smtpsink.Options{Script: func(step smtpsink.Step) string {
 		if step.Verb == smtpsink.Greeting && step.Session > 2 {
 			refused.Add(1)
+			fill()
 			return "421 4.7.0 Too many connections"
 		}
+		<-full.Done()
 		return ""
 	}})
 	f := prepare(t, relayTo(sink))
+	f.pool.maxIdle = time.Hour // the hop would not let a session be replaced
 	f.sendMany(100, "bob@x.test")
 	f.run()
 	if f.waitSize(0); len(sink.Mails()) != 100 || refused.Load() == 0 || refused.Load() > 20 {
 		t.Errorf("%d mails arrived, with %d connections refused", len(sink.Mails()), refused.Load())
+	}
+}
+
+func TestARefusalSeesTheSessionThatHasJustGoneIdle(t *testing.T) {
+	sink, _ := scripted(t)
+	f := prepare(t, relayTo(sink))
+	s := f.settings.Load()
+	begin := func() *hop { return f.hops.begin(sink.Addr, s.routeFor("x.test"), s) }
+	working, refused := begin(), &attempt{Deliverer: f.Deliverer, hop: begin(), ending: noSession}
+
+	// The other attempt ends while this one waits to report.
+	f.hops.mu.Lock()
+	counted := make(chan bool)
+	go func() { counted <- refused.tellHop() }()
+	testenv.Eventually(t, "the report to wait", func() bool {
+		stacks := make([]byte, 1<<22)
+		return slices.ContainsFunc(strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n"), func(stack string) bool {
+			return strings.Contains(stack, t.Name()) && strings.Contains(stack, "(*hops).refused")
+		})
+	})
+	f.pool.mu.Lock()
+	f.pool.setIdle(working, []*session{{hop: working}})
+	f.pool.mu.Unlock()
+	f.hops.end(working)
+	f.hops.mu.Unlock()
+
+	if <-counted || working.failing {
+		t.Error("a hop with a working session was backed off")
 	}
 }
 

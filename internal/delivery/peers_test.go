@@ -124,9 +124,10 @@ func TestMXWithDnsmasq(t *testing.T) {
 	at := func(ip string) string { return net.JoinHostPort(ip, fmt.Sprint(port)) }
 	backup := smtpsink.Start(t, smtpsink.Options{Addr: at("127.0.0.2")})
 	f := prepare(t, Config{})
-	dns := testenv.FreeAddr(t)
+	// Only the TCP port is reserved, so this keeps clear of other tests' UDP sockets on 127.0.0.1.
+	dns := net.JoinHostPort("127.0.0.5", fmt.Sprint(portOf(testenv.FreeAddr(t))))
 	serve(t, dns, program, "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--log-facility=-", "--user=root",
-		"--no-resolv", "--no-hosts", "--bind-interfaces", "--listen-address=127.0.0.1", fmt.Sprint("--port=", portOf(dns)), "--local=/test/",
+		"--no-resolv", "--no-hosts", "--bind-interfaces", "--listen-address=127.0.0.5", fmt.Sprint("--port=", portOf(dns)), "--local=/test/",
 		"--host-record=best.test,127.0.0.1", "--host-record=backup.test,127.0.0.2", "--host-record=down.test,127.0.0.3", "--host-record=us.test,127.0.0.4",
 		"--mx-host=x.test,backup.test,30", "--mx-host=x.test,best.test,20", "--mx-host=x.test,down.test,10",
 		"--mx-host=xn--bcher-kva.test,best.test,10", "--mx-host=loop.test,us.test,10", "--mx-host=loop.test,best.test,20",

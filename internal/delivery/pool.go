@@ -34,6 +34,7 @@ type session struct {
 type pool struct {
 	sockets  chan struct{} // holds a token for each socket in use
 	patience time.Duration
+	maxIdle  time.Duration
 	quitting sync.WaitGroup
 
 	mu       sync.Mutex
@@ -49,7 +50,7 @@ type opening struct {
 }
 
 func newPool(maxSockets int) *pool {
-	return &pool{sockets: make(chan struct{}, maxSockets), patience: crowdedPatience, idle: map[*hop][]*session{}}
+	return &pool{sockets: make(chan struct{}, maxSockets), patience: crowdedPatience, maxIdle: maxIdleTime, idle: map[*hop][]*session{}}
 }
 
 // acquire waits for a socket, making room if there is none.

@@ -67,10 +67,10 @@ func TestSocketsAreCappedInAll(t *testing.T) {
 
 func TestSilentHopsGiveUpTheirSockets(t *testing.T) {
 	silent, _ := scripted(t, smtpsink.Greeting, smtpsink.Silence)
-	f := prepare(t, Config{Routes: routesTo(silent, 6), MaxSockets: 4})
+	f := prepare(t, Config{Routes: routesTo(silent, 4), MaxSockets: 4})
 	f.pool.patience = 500 * time.Millisecond
 	f.run()
-	for i := range 6 {
+	for i := range 4 { // any more would wait too, and might take the socket from the mail that follows
 		f.send(fmt.Sprintf("bob@d%d.test", i))
 	}
 	waitCount(t, silent, smtpsink.Greeting, 4)
