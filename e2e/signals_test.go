@@ -1,11 +1,17 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/smtp"
+	"os"
+	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"example.com/mailqueued/client"
 	"example.com/mailqueued/internal/testenv"
@@ -78,7 +84,7 @@ func TestAGracefulStopLetsTransfersFinish(t *testing.T) {
 
 	check(t, d.Resume())
 	awaitEmpty(t, d)
-	if mails := sink.Mails(); len(mails) != 2 || mails[1].To[0] != "incoming@example.net" {
+	if mails := sink.Mails(); len(mails) != 2 || mails[0].To[0] == mails[1].To[0] {
 		t.Errorf("each mail should arrive once, but the next hop got %+v", mails)
 	}
 }
@@ -113,5 +119,46 @@ func TestAStuckTransferDoesNotHoldUpAStop(t *testing.T) {
 			check(t, d.Resume())
 			awaitCounts(t, connect(t, d), "the mail to be still queued", func(c mailqueue.Counts) bool { return c.Size() == 1 })
 		})
+	}
+}
+
+func TestASecondSignalCountsHoweverSoonItComes(t *testing.T) {
+	t.Parallel()
+	sink := smtpsink.Start(t, smtpsink.Options{Script: smtpsink.On(smtpsink.Dot, smtpsink.Silence)})
+	d := daemon.Start(t, daemon.Options{Args: []string{"--relay", sink.Addr}, Config: `stop_timeout = "1h"`})
+	send(t, d, "bob@example.net")
+	testenv.Eventually(t, "the mail's last dot", func() bool { return sink.Count(smtpsink.Dot) == 1 })
+
+	// A reload from a pipe keeps the daemon from acting on the first signal before it has the second.
+	check(t, os.Remove(d.ConfigFile()))
+	check(t, syscall.Mkfifo(d.ConfigFile(), 0o600))
+	check(t, d.Signal(syscall.SIGHUP))
+	pipe, err := os.OpenFile(d.ConfigFile(), os.O_WRONLY, 0)
+	check(t, err)
+	check(t, d.Signal(syscall.SIGINT))
+	check(t, d.Signal(syscall.SIGTERM))
+	_, err = pipe.WriteString(d.Config)
+	check(t, errors.Join(err, pipe.Close()))
+	check(t, d.Wait())
+}
+
+func TestASignalDuringTheStartIsNoFailure(t *testing.T) {
+	t.Parallel()
+	database, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer database.Close()
+	var log strings.Builder
+	process := exec.CommandContext(t.Context(), testenv.Binary(t, "mailqueued"), "--data", t.TempDir(), "--smtp", "off",
+		"--http", "127.0.0.1:0", "--hostname", daemon.Hostname, "--store", "postgres://ann@"+database.Addr().String()+"/mail?sslmode=disable&connect_timeout=60")
+	process.Env, process.Stderr = daemon.Environ(), &log
+	check(t, process.Start())
+	check(t, database.(*net.TCPListener).SetDeadline(time.Now().Add(testenv.Patience)))
+	unanswered, err := database.Accept()
+	check(t, err)
+	defer unanswered.Close()
+
+	check(t, process.Process.Signal(syscall.SIGTERM))
+	if err := process.Wait(); err != nil {
+		t.Errorf("it ended with %v:\n%s", err, &log)
 	}
 }

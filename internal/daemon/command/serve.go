@@ -3,6 +3,8 @@ package command
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -37,10 +39,19 @@ func serve(ctx context.Context, sources config.Sources, store mailqueue.Store, s
 	signal.Ignore(syscall.SIGPIPE) // mail goes on when the log's reader has gone
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
+	// One channel takes both signals, so that the second counts however soon it follows.
+	stops := make(chan os.Signal, 2)
+	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
+	defer signal.Stop(stops)
 	var background sync.WaitGroup
 	defer background.Wait()
-	ctx, cancel := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	running, stopRunning := context.WithCancelCause(ctx)
+	defer stopRunning(nil)
+	patient, losePatience := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer losePatience(nil)
+	background.Go(func() { cancelInTurn(ctx, stops, stopRunning, losePatience) })
 
 	settings, err := config.Load(sources)
 	if err != nil {
@@ -53,21 +64,42 @@ func serve(ctx context.Context, sources config.Sources, store mailqueue.Store, s
 	p.adopt(settings)
 	addSpareProcessor()
 	background.Go(func() { paceCollector(ctx) })
-	if p.daemon, err = daemon.Start(ctx, settings, daemon.Options{Store: store, Logger: p.logger, Version: buildinfo.Version()}); err != nil {
+	p.daemon, err = daemon.Start(running, settings, daemon.Options{Store: store, Logger: p.logger, Version: buildinfo.Version()})
+	if running.Err() != nil && errors.Is(err, context.Canceled) {
+		p.logger.Info("stopped", "reason", context.Cause(running))
+		return nil
+	}
+	if err != nil {
 		return err
 	}
+	return p.run(running, patient, hangups)
+}
+
+// cancelInTurn calls the next of cancels at each signal, until ctx ends.
+func cancelInTurn(ctx context.Context, signals <-chan os.Signal, cancels ...context.CancelCauseFunc) {
+	for _, cancel := range cancels {
+		select {
+		case received := <-signals:
+			cancel(fmt.Errorf("%v signal received", received))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// run stops the daemon when running ends, and cuts its transfers when patient does.
+func (p *process) run(running, patient context.Context, hangups <-chan os.Signal) error {
 	for {
 		p.reportReady()
 		select {
 		case <-hangups:
 			p.reload()
-		case <-ctx.Done():
-			p.logger.Info("stopping", "reason", context.Cause(ctx))
-			return p.stop(p.stopTimeout)
+		case <-running.Done():
+			p.logger.Info("stopping", "reason", context.Cause(running))
+			return p.stop(patient, p.stopTimeout)
 		case failure := <-p.daemon.Failed():
 			p.logger.Error("stopping", "reason", failure)
-			cancel()
-			return cmp.Or(failure, p.stop(failureGrace))
+			return cmp.Or(failure, p.stop(running, failureGrace))
 		}
 	}
 }
@@ -100,12 +132,10 @@ func (p *process) reload() {
 	p.logger.Info("reloaded")
 }
 
-// stop waits for transfers until the time-out or another signal.
-func (p *process) stop(timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+// stop waits for transfers until the time-out or the end of ctx.
+func (p *process) stop(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	ctx, forget := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer forget()
 	notify("STOPPING=1")
 	p.log.Flush()
 	if err := p.daemon.Stop(ctx); err != nil {
