@@ -127,7 +127,9 @@ func (d *Daemon) openBroker(ctx context.Context, c *config.Config) error {
 			return err
 		}
 	}
-	d.broker, err = mailqueue.Open(d.store, settings)
+	if d.broker, err = mailqueue.Open(d.store, settings); err != nil {
+		d.store = nil // Open has closed it
+	}
 	return err
 }
 

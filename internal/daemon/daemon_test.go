@@ -110,7 +110,7 @@ func TestHealthFailsUntilAFullQueueDrains(t *testing.T) {
 }
 
 func TestAFailedStartLetsGoOfEverything(t *testing.T) {
-	busy, err := net.Listen("tcp", "127.0.0.1:0")
+	busy, err := net.Listen("tcp", testenv.FreeAddr(t))
 	check(t, err)
 	c := settings(t, t.TempDir(), "MAILQUEUED_SMTP="+testenv.FreeAddr(t), "MAILQUEUED_HTTP="+busy.Addr().String())
 	if _, err := Start(t.Context(), c, Options{Logger: quiet}); err == nil {
@@ -118,6 +118,30 @@ func TestAFailedStartLetsGoOfEverything(t *testing.T) {
 	}
 	check(t, busy.Close())
 	send(t, start(t, c, nil))
+}
+
+// A rulelessStore cannot be read at the start, and counts how often it is closed.
+type rulelessStore struct {
+	mailqueue.Store
+	closes int
+}
+
+var errUnreadable = errors.New("input/output error")
+
+func (*rulelessStore) Settings(context.Context) (map[string][]byte, error) { return nil, errUnreadable }
+
+func (s *rulelessStore) Close() error {
+	s.closes++
+	return s.Store.Close()
+}
+
+func TestAFailedStartClosesTheStoreOnce(t *testing.T) {
+	inner, err := spool.Open(t.TempDir(), spool.Options{Logger: quiet})
+	check(t, err)
+	store := &rulelessStore{Store: inner}
+	if _, err := Start(t.Context(), settings(t, t.TempDir()), Options{Store: store, Logger: quiet}); !errors.Is(err, errUnreadable) || store.closes != 1 {
+		t.Errorf("it ended with %v, and closed the store %d times", err, store.closes)
+	}
 }
 
 func TestOnlyClearHTTPBeyondLoopbackExposesTheToken(t *testing.T) {

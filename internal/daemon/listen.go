@@ -12,7 +12,6 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"example.com/mailqueued/internal/config"
 	"example.com/mailqueued/internal/delivery"
@@ -93,8 +92,7 @@ func (p *httpPort) Accept() (net.Conn, error) {
 		}
 		p.turnedAway.Add(1)
 		if p.tls == nil {
-			_ = conn.SetWriteDeadline(time.Now().Add(time.Second)) // a new socket has room: it does not wait
-			_, _ = io.WriteString(conn, busyReply)
+			_, _ = io.WriteString(conn, busyReply) // a new socket has room: it does not wait
 		}
 		conn.Close()
 	}
