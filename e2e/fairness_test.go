@@ -72,7 +72,8 @@ func TestFreshMailPassesARetryStormToItsOwnHop(t *testing.T) {
 		}
 		return ""
 	}})
-	d := start(t, "--relay", sink.Addr, "--retry", "1h")
+	// With one session, mail arrives in the order in which it leaves the queue.
+	d := daemon.Start(t, daemon.Options{Config: fmt.Sprintf(`route = [{domains = ["*"], relay = %q, retry = "1h", concurrency = 1}]`, sink.Addr)})
 	api := connect(t, d)
 	fill(t, api, storm, mailqueue.Mail{Sender: sender, Recipients: mailqueue.To("retried@example.net")})
 	awaitCounts(t, api, "every mail to be deferred", func(c mailqueue.Counts) bool { return c.Scheduled == storm })
@@ -84,9 +85,8 @@ func TestFreshMailPassesARetryStormToItsOwnHop(t *testing.T) {
 	send(t, d, fresh)
 	close(freshIsQueued)
 
-	// It leaves among the first few dozen. The bound allows for a session that is starved of CPU.
 	mails := sink.Wait(t, storm+1)
-	if place := slices.IndexFunc(mails, func(m smtpsink.Mail) bool { return m.To[0] == fresh }); place < 0 || place > storm/2 {
+	if place := slices.IndexFunc(mails, func(m smtpsink.Mail) bool { return m.To[0] == fresh }); place < 0 || place > 10 {
 		t.Errorf("the fresh mail arrived after %d of %d retries", place, storm)
 	}
 }

@@ -54,14 +54,16 @@ func TestMetricsFollowTheMail(t *testing.T) {
 	send(t, d, "later@example.net")
 
 	var page string
-	testenv.Eventually(t, "the outcomes to be counted", func() bool {
-		_, page = get(t, oneShot, d.URL+"/metrics", d.Token)
-		return strings.Contains(page, `mailqueue_outcomes_total{queue="relay",result="deferred"} 2`) &&
-			strings.Contains(page, `mailqueue_outcomes_total{queue="relay",result="delivered"} 1`)
-	})
-	_, page = get(t, oneShot, d.URL+"/metrics", d.Token)
-	contains(t, page, "mailqueue_healthy 1", `mailqueue_events_total{event="accepted",queue="relay"} 2`,
-		`mailqueue_mails{queue="relay",state="scheduled"} 1`, "mailqueue_scheduler_lateness_seconds_count 1")
+	for _, want := range []string{
+		`mailqueue_outcomes_total{queue="relay",result="deferred"} 2`, `mailqueue_outcomes_total{queue="relay",result="delivered"} 1`,
+		"mailqueue_scheduler_lateness_seconds_count 1", `mailqueue_mails{queue="relay",state="scheduled"} 1`,
+	} {
+		testenv.Eventually(t, want, func() bool {
+			_, page = get(t, oneShot, d.URL+"/metrics", d.Token)
+			return strings.Contains(page, want)
+		})
+	}
+	contains(t, page, "mailqueue_healthy 1", `mailqueue_events_total{event="accepted",queue="relay"} 2`)
 	for _, name := range []string{"disk_free_bytes", "disk_spool_bytes", "commit_duration_seconds_count"} {
 		if !regexp.MustCompile(`(?m)^mailqueue_` + name + ` [1-9]`).MatchString(page) {
 			t.Errorf("mailqueue_%s is missing or 0", name)

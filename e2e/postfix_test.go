@@ -89,6 +89,7 @@ func TestEachMailFromSMTPSourceArrivesOnce(t *testing.T) {
 			t.Fatalf("the mail changed: %q", received)
 		}
 	}
+	awaitEmpty(t, d)
 	check(t, d.Stop())
 	accepted, delivered := countLines(d.Log(), "msg=accepted"), countLines(d.Log(), "msg=delivered")
 	if len(recipients) != mails || accepted != mails || delivered != mails {

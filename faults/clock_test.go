@@ -85,6 +85,11 @@ func TestClockStepsStrandAndBounceNothing(t *testing.T) {
 			return true
 		})
 		refuse.Store("")
+		// A refusal that was settled after the step would rightly bounce its mail.
+		testenv.Eventually(t, "the refused tries to end", func() bool {
+			counts, err := queue.Counts(t.Context())
+			return err == nil && counts.Leased == 0
+		})
 		offset.Add(int64([...]time.Duration{5 * time.Hour, -5 * time.Hour}[round%2]))
 		sink.Wait(t, 5*(round+1))
 		testenv.Eventually(t, "the mail to be settled", func() bool {

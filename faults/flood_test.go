@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -59,29 +60,40 @@ func TestAFloodAtALimitOf256FilesLosesNothing(t *testing.T) {
 	if log := tr.daemon.Log(); most > limit-50 || strings.Contains(log, "too many open files") {
 		t.Errorf("the daemon ran short, with %d descriptors in use", most)
 	}
-	testenv.Eventually(t, "room for HTTP", func() bool {
-		_, err := tr.api.Counts(t.Context())
-		return err == nil
+	tr.api.Close()
+	tr.connect()
+	testenv.Eventually(t, "the crowd's connections to end", func() bool {
+		open, err := tr.tryGauge("mailqueue_http_connections")
+		return err == nil && open < 10
 	})
 	tr.faults = int(offered.Load())
 	tr.conclude("connection flood", "at most %d of %d descriptors in use", most, limit)
 }
 
 // gauge reads one of the daemon's metrics.
-func (tr *trial) gauge(name string) (value float64) {
+func (tr *trial) gauge(name string) float64 {
+	value, err := tr.tryGauge(name)
+	check(tr.t, err)
+	return value
+}
+
+func (tr *trial) tryGauge(name string) (value float64, err error) {
 	request, err := http.NewRequestWithContext(tr.t.Context(), http.MethodGet, tr.daemon.URL+"/metrics", nil)
 	check(tr.t, err)
 	request.Header.Set("Authorization", "Bearer "+tr.daemon.Token)
 	request.Close = true
 	response, err := http.DefaultClient.Do(request)
-	check(tr.t, err)
+	if err != nil {
+		return 0, err
+	}
 	defer response.Body.Close()
 	metrics, err := io.ReadAll(response.Body)
-	check(tr.t, err)
+	if err != nil {
+		return 0, err
+	}
 	_, line, _ := bytes.Cut(metrics, []byte("\n"+name+" "))
 	_, err = fmt.Sscan(string(line), &value)
-	check(tr.t, err)
-	return value
+	return value, err
 }
 
 // halfUpload sends the start of a request and two chunks of a body, and stops there.
@@ -89,10 +101,17 @@ func (tr *trial) halfUpload(addr, start string) net.Conn {
 	conn, err := net.Dial("tcp", addr)
 	check(tr.t, err)
 	tr.t.Cleanup(func() { conn.Close() })
-	_, err = conn.Write(append([]byte(start), bodyOf(1, 600<<10)...))
-	check(tr.t, err)
+	check(tr.t, conn.SetDeadline(time.Now().Add(testenv.Patience)))
+	_, _ = conn.Write(append([]byte(start), bodyOf(1, 600<<10)...)) // on a slow machine the daemon may have given up
 	tr.faults++
 	return conn
+}
+
+// awaitGoAhead reads until an SMTP session has reached the body, or has ended.
+func awaitGoAhead(conn net.Conn) {
+	for replies := bufio.NewScanner(conn); replies.Scan() && !strings.HasPrefix(replies.Text(), "354"); {
+		continue
+	}
 }
 
 func TestSlowAndVanishingPeersLeaveNothingBehind(t *testing.T) {
@@ -109,7 +128,7 @@ func TestSlowAndVanishingPeersLeaveNothingBehind(t *testing.T) {
 	)
 	var vanishing []net.Conn
 	for range clients {
-		tr.halfUpload(tr.daemon.SMTP, overSMTP) // stays, silent, until the daemon gives up
+		awaitGoAhead(tr.halfUpload(tr.daemon.SMTP, overSMTP)) // stays, silent, until the daemon gives up
 		vanishing = append(vanishing, tr.halfUpload(tr.daemon.SMTP, overSMTP))
 	}
 	for range clients {
@@ -127,13 +146,15 @@ func TestSlowAndVanishingPeersLeaveNothingBehind(t *testing.T) {
 	if heap > 120+float64(3*clients) {
 		t.Errorf("%d uploads take %.0f MB", 3*clients, heap)
 	}
+	// Sessions keep the time-out that their mail began with, and the sound ones are not to race it.
+	check(t, tr.daemon.Reload(strings.Replace(tr.daemon.Config, `ingress.idle_timeout = "2s"`, "", 1)))
 	for range 6 {
 		check(t, tr.send(256))
 	}
 	for _, conn := range vanishing {
 		conn.Close()
 	}
-	testenv.Eventually(t, "the dripping hop to be given up", func() bool { return dripping.Count("RCPT") > 0 && dripping.Open() == 0 })
+	testenv.Eventually(t, "the dripping hop to be given up", func() bool { return dripping.Count(smtpsink.Greeting) > 0 && dripping.Open() == 0 })
 	testenv.Eventually(t, "the chunks to go", func() bool { return stored() < 100<<10 })
 	testenv.Eventually(t, "the goroutines to end", func() bool { return tr.gauge("go_goroutines") < goroutines+float64(8) })
 

@@ -30,6 +30,7 @@ import (
 //	await REGEXP ARG...       repeat "mailqueue ARG..." until its output matches
 //	keep NAME                 put the last output into a variable
 //	delivered N               wait for the next hop's Nth mail, and print it
+//	stalled                   wait until the next hop is keeping slow@ waiting
 //	relent                    make the next hop take all mail from now on
 //	terminal WIDTH COMMAND    run a shell command on a terminal
 func TestScripts(t *testing.T) {
@@ -37,7 +38,7 @@ func TestScripts(t *testing.T) {
 	for name, command := range map[string]func(*world, *testscript.TestScript, []string){
 		"start": (*world).start, "stop": (*world).stop, "restart": (*world).restart, "reload": (*world).reload,
 		"exits": (*world).exits, "await": (*world).await, "keep": (*world).keep,
-		"delivered": (*world).delivered, "relent": (*world).relent, "terminal": (*world).terminal,
+		"delivered": (*world).delivered, "stalled": (*world).stalled, "relent": (*world).relent, "terminal": (*world).terminal,
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			if negated {
@@ -54,6 +55,7 @@ type world struct {
 	tb       testing.TB
 	daemon   *daemon.Daemon
 	sink     *smtpsink.Sink
+	stalling atomic.Bool
 	relented atomic.Bool
 	unblock  func()
 }
@@ -91,6 +93,7 @@ func newWorld(tb testing.TB) *world {
 			return ""
 		}
 		if local == "slow" {
+			w.stalling.Store(true)
 			<-blocked
 		}
 		return map[string]string{
@@ -152,6 +155,10 @@ func (w *world) delivered(ts *testscript.TestScript, args []string) {
 	ts.Check(err)
 	mail := w.sink.Wait(w.tb, n)[n-1]
 	fmt.Fprintf(ts.Stdout(), "<%s> to %s\n%s", mail.From, strings.Join(mail.To, " "), strings.ReplaceAll(mail.Data, "\r\n", "\n"))
+}
+
+func (w *world) stalled(*testscript.TestScript, []string) {
+	testenv.Eventually(w.tb, "the next hop to stall", w.stalling.Load)
 }
 
 func (w *world) relent(*testscript.TestScript, []string) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"example.com/mailqueued/internal/testenv"
 	"example.com/mailqueued/internal/testenv/dnszone"
 )
 
@@ -56,6 +57,7 @@ func resolver(t *testing.T, zone string, tamper func(*dns.Msg) bool) (*Resolver,
 	if err != nil {
 		t.Fatal(err)
 	}
+	r.timeout = testenv.Patience
 	return r, server
 }
 
