@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dgraph-io/badger/v4"
 
@@ -15,7 +16,7 @@ import (
 // Badger cuts its newest value log off at the first damaged entry.
 func TestDamageInTheNewestValueLogCostsOneMail(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newStillRig(t)
 	id := r.fill(10, 2000)[2]
 	r.checkpoint()
 	r.crash()
@@ -32,7 +33,7 @@ func TestDamageInTheNewestValueLogCostsOneMail(t *testing.T) {
 // Badger replays its write-ahead log up to the first damaged entry.
 func TestDamageInTheWriteAheadLogCostsOneEnvelope(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newStillRig(t)
 	id := r.fill(10, 2000)[2]
 	r.checkpoint()
 	r.crash()
@@ -47,7 +48,7 @@ func TestDamageInTheWriteAheadLogCostsOneEnvelope(t *testing.T) {
 
 func TestTheJournalMakesUpForATornCheckpoint(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newStillRig(t)
 	r.fill(10, 100)
 	r.checkpoint()
 	r.crash()
@@ -62,7 +63,11 @@ func TestTheJournalMakesUpForATornCheckpoint(t *testing.T) {
 func TestADamagedTableStopsOpenUntilItIsRepaired(t *testing.T) {
 	t.Parallel()
 	const mails = 40
-	r := newRig(t)
+	r := startRig(t, func(r *rig) {
+		options := r.options()
+		options.Clock = func() time.Time { return sampleTime } // so that each run damages the same bytes
+		r.openStill(options)
+	})
 	r.fill(mails, 1100)
 	r.ok(r.broker.Close())
 	sound := r.dir

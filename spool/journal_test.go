@@ -15,8 +15,7 @@ const journalFile fileKind = ".journal"
 
 func TestMailThatLeavesAtOnceNeverReachesBadger(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.pauseMaintenance()
+	r := newStillRig(t)
 	r.fill(10, 2000)
 	r.expectDrain(10)
 	r.checkpoint()
@@ -39,8 +38,7 @@ func TestACrashInTheMiddleOfACheckpoint(t *testing.T) {
 	for name, ackedBefore := range map[string]bool{"with a newer generation": true, "without one": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
-			r.pauseMaintenance()
+			r := newStillRig(t)
 			r.fill(12, 200<<10)
 			s := r.store
 			r.tamper(func(*write) { r.ok(s.seal()) })
@@ -67,8 +65,7 @@ func TestACrashInTheMiddleOfACheckpoint(t *testing.T) {
 // Badger only logs a failed sync of its value log, and commits the keys that point there.
 func TestTheJournalKeepsBodiesUntilTheirSyncIsKnownToBeGood(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.pauseMaintenance()
+	r := newStillRig(t)
 	r.fill(3, 2000)
 	s := r.store
 	r.tamper(func(*write) { r.ok(s.seal()) })
@@ -82,8 +79,7 @@ func TestTheJournalKeepsBodiesUntilTheirSyncIsKnownToBeGood(t *testing.T) {
 func TestAPromotionIsSyncedWithTheNextWrite(t *testing.T) {
 	t.Parallel()
 	for followed, want := range map[bool]mailqueue.Counts{false: {Scheduled: 1, Bytes: 100}, true: {Ready: 1, Bytes: 100}} {
-		r := newRig(t)
-		r.pauseMaintenance()
+		r := newStillRig(t)
 		_, err := r.try(0, 100, mailqueue.Mail{Delay: time.Millisecond})
 		r.ok(err)
 		r.eventually("the promotion", func() bool { return r.counts("q").Ready == 1 })
@@ -117,8 +113,7 @@ func TestDamageToTheJournal(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
-			r.pauseMaintenance()
+			r := newStillRig(t)
 			r.fill(5, 2000)
 			r.checkpoint()
 			r.fill(10, 2000)
@@ -136,8 +131,7 @@ func TestDamageToTheJournal(t *testing.T) {
 // The replay then brings back what Badger has too, so a delete must go through to Badger.
 func TestMailStaysGoneAfterTheRecordOfCheckpointsWasLost(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.pauseMaintenance()
+	r := newStillRig(t)
 	for range 2 {
 		r.fill(2, 2000)
 		r.checkpoint()
@@ -154,8 +148,7 @@ func TestMailStaysGoneAfterTheRecordOfCheckpointsWasLost(t *testing.T) {
 
 func TestAFullJournalWaitsForRoomInBadger(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.pauseMaintenance()
+	r := newStillRig(t)
 	r.fill(15, 200<<10)
 	r.setStarve(func(space *disk.Space, _ *int) { space.Free = 0 })
 	var err error

@@ -11,24 +11,8 @@ import (
 	"example.com/mailqueued/mailqueue"
 )
 
-// pauseMaintenance leaves the store's chores to the test.
-func (r *rig) pauseMaintenance() {
-	r.ok(r.broker.Close())
-	r.openWithoutMaintenance()
-}
-
-func (r *rig) openWithoutMaintenance() {
-	store, err := lock(r.dir, r.options())
-	r.ok(err)
-	r.ok(store.start(store.openBadger))
-	r.store = store
-	r.broker, err = mailqueue.Open(store, mailqueue.Config{Logger: r.options().Logger})
-	r.ok(err)
-}
-
 // mostlyGarbage fills a few value logs, and keeps every fifth mail.
 func (r *rig) mostlyGarbage() (kept []mailqueue.ID) {
-	r.pauseMaintenance()
 	ids := r.fill(60, 50<<10)
 	r.checkpoint()
 	for i := 0; i < len(ids); i += 5 {
@@ -43,8 +27,8 @@ func (r *rig) mostlyGarbage() (kept []mailqueue.ID) {
 // Badger reads a value log up to the first damaged entry, and then removes it.
 func TestCollectingGarbageKeepsTheMailBehindADamagedBody(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	kept, first := r.mostlyGarbage(), r.files(valueLogFile)[1] // the first run left an empty one
+	r := newStillRig(t)
+	kept, first := r.mostlyGarbage(), r.files(valueLogFile)[0]
 	r.flip(valueLogFile, markOf(1), 100)
 	r.flip(valueLogFile, markOf(5), 100)
 	r.flip(valueLogFile, markOf(7), -24) // in a length
@@ -60,7 +44,7 @@ func TestCollectingGarbageKeepsTheMailBehindADamagedBody(t *testing.T) {
 
 func TestAValueLogStaysIfWhatWasMovedIsNotDurable(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newStillRig(t)
 	r.mostlyGarbage()
 	logs := r.files(valueLogFile)
 	r.ok(r.store.flushMemtable(t.Context()))
@@ -88,7 +72,12 @@ func TestDiskComesBackByItself(t *testing.T) {
 	r := newRig(t)
 	r.fill(140, 200<<10)
 	r.checkpoint()
-	r.expectDrain(140)
+	// In one write. What a collection in the middle of the drain left behind would wait much longer.
+	consumer, err := r.broker.Queue("q").Consumer(mailqueue.ConsumerOptions{})
+	r.ok(err)
+	leases, err := consumer.ReceiveBatch(t.Context(), 140)
+	r.ok(err)
+	r.ok(leases[139].AckThrough(t.Context()))
 	r.eventually("the value logs to go", func() bool { return len(r.files(valueLogFile)) <= 2 })
 	r.expectSound()
 }

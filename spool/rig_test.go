@@ -33,8 +33,19 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
+	return startRig(t, (*rig).open)
+}
+
+// newStillRig leaves checkpoints and the store's chores to the test, which then knows what is in which file.
+func newStillRig(t *testing.T) *rig {
+	t.Helper()
+	return startRig(t, (*rig).openWithoutMaintenance)
+}
+
+func startRig(t *testing.T, open func(*rig)) *rig {
+	t.Helper()
 	r := &rig{T: t, dir: t.TempDir()}
-	r.open()
+	open(r)
 	t.Cleanup(func() {
 		if r.broker.Close() != nil { // a test has broken the store, whose Badger may still be making a file
 			r.eventually("the folder to go", func() bool { return os.RemoveAll(r.dir) == nil })
@@ -89,6 +100,21 @@ func (r *rig) open() {
 	r.store, err = Open(r.dir, r.options())
 	r.ok(err)
 	r.broker, err = mailqueue.Open(r.store, mailqueue.Config{Logger: r.options().Logger, ByDomain: []string{"split"}})
+	r.ok(err)
+}
+
+func (r *rig) openWithoutMaintenance() {
+	r.Helper()
+	r.openStill(r.options())
+}
+
+func (r *rig) openStill(options Options) {
+	r.Helper()
+	var err error
+	r.store, err = lock(r.dir, options)
+	r.ok(err)
+	r.ok(r.store.start(r.store.openBadger))
+	r.broker, err = mailqueue.Open(r.store, mailqueue.Config{Logger: options.Logger})
 	r.ok(err)
 }
 

@@ -116,11 +116,7 @@ func TestASmallCommitWritesLittleToTheDisk(t *testing.T) {
 		return usage.Oublock
 	}
 	r := &rig{T: t, dir: t.TempDir()}
-	var err error
-	r.store, err = Open(r.dir, Options{}) // with value logs of the usual size
-	r.ok(err)
-	r.broker, err = mailqueue.Open(r.store, mailqueue.Config{})
-	r.ok(err)
+	r.openStill(Options{}) // with logs of the usual size, and no checkpoint among the commits
 	defer r.broker.Close()
 	r.fill(40, 100<<10) // large writes make large pages
 	const commits = 40
@@ -133,7 +129,7 @@ func TestASmallCommitWritesLittleToTheDisk(t *testing.T) {
 
 func TestTheSpoolKeepsToItsShareOfDescriptors(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newStillRig(t)
 	r.store.room.mu.Lock()
 	r.store.room.maxFiles = mailFiles + 3
 	r.store.room.mu.Unlock()
