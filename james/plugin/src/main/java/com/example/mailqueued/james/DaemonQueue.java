@@ -21,6 +21,8 @@ import org.apache.james.server.core.MimeMessageInputStream;
 import org.apache.mailet.Mail;
 import org.reactivestreams.Publisher;
 
+import com.google.common.util.concurrent.Uninterruptibles;
+
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 
@@ -64,12 +66,10 @@ final class DaemonQueue implements ManageableMailQueue {
     @Override
     public void enQueue(Mail mail, Duration delay) throws MailQueueException {
         try {
-            submit(mail, delay).get();
+            // The mail is on its way. Were an interrupt to report a failure, James would keep its old copy as well.
+            Uninterruptibles.getUninterruptibly(submit(mail, delay));
         } catch (ExecutionException e) {
             throw notEnqueued(mail, e.getCause());
-        } catch (InterruptedException e) {
-            Thread.currentThread().interrupt();
-            throw notEnqueued(mail, e);
         }
     }
 
@@ -97,6 +97,8 @@ final class DaemonQueue implements ManageableMailQueue {
             timer.stopAndPublish();
             if (failure == null) {
                 enqueued.increment();
+            } else if (failure instanceof DaemonException refusal && refusal.isPassing()) {
+                link.leases.noteOutage();
             }
         });
     }

@@ -11,6 +11,8 @@ import org.apache.mailet.Mail;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
+import com.google.common.util.concurrent.Uninterruptibles;
+
 /** A mail in James's hands. */
 record Item(Mail mail, Leases leases, Leases.Lease lease, Duration timeout) implements MailQueueItem {
     private static final Logger LOGGER = LoggerFactory.getLogger(Item.class);
@@ -22,6 +24,7 @@ record Item(Mail mail, Leases leases, Leases.Lease lease, Duration timeout) impl
 
     /**
      * Waits until the outcome is synced, or for the time-out, after which it is sent in the background.
+     * It waits through an interrupt, which James sends as it stops, just before it closes the link.
      * It never throws, because James's spooler would answer that by enqueueing the mail a second time.
      */
     @Override
@@ -32,9 +35,7 @@ record Item(Mail mail, Leases leases, Leases.Lease lease, Duration timeout) impl
             case REJECT -> leases.reject(lease, "rejected by James");
         };
         try {
-            settled.get(timeout.toMillis(), TimeUnit.MILLISECONDS);
-        } catch (InterruptedException e) {
-            Thread.currentThread().interrupt();
+            Uninterruptibles.getUninterruptibly(settled, timeout.toMillis(), TimeUnit.MILLISECONDS);
         } catch (TimeoutException e) {
             LOGGER.info("The outcome of mail {} will reach mailqueued once that answers again", mail.getName());
         } catch (ExecutionException e) {

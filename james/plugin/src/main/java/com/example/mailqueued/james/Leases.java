@@ -77,6 +77,11 @@ final class Leases {
         }
     }
 
+    /** Notes that an enqueue could not reach the daemon, which may happen while every stream holds. */
+    synchronized void noteOutage() {
+        byMail.values().forEach(lease -> lease.sawOutage = true);
+    }
+
     synchronized boolean anyHeldBy(String consumer) {
         return Stream.concat(byMail.values().stream(), leaving.stream()).anyMatch(lease -> consumer.equals(lease.consumer));
     }

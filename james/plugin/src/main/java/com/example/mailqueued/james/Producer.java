@@ -9,6 +9,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicReference;
 
 import com.example.mailqueued.james.Http.Content;
 import com.fasterxml.jackson.databind.node.ObjectNode;
@@ -33,7 +34,7 @@ final class Producer {
     private final String queue;
     private final Duration timeout;
     private final String keyWindow;
-    private final Batcher<Content> shared;
+    private final AtomicReference<Batcher<Content>> shared;
 
     /** The daemon remembers each idempotency key for {@code keyWindow}. */
     Producer(Api api, Executor executor, String queue, Duration timeout, Duration keyWindow) {
@@ -42,7 +43,7 @@ final class Producer {
         this.queue = queue;
         this.timeout = timeout;
         this.keyWindow = Api.format(keyWindow);
-        this.shared = newBatcher();
+        this.shared = new AtomicReference<>(newBatcher());
     }
 
     /** Takes the body over. The future completes once the mail is synced, or fails by the time-out. */
@@ -57,7 +58,7 @@ final class Producer {
         Frame frame = new Frame((json + "\n").getBytes(UTF_8), body);
 
         // A large mail travels alone, so that no other waits for its upload.
-        Batcher<Content> batcher = body instanceof Body.InFile ? newBatcher() : shared;
+        Batcher<Content> batcher = body instanceof Body.InFile ? newBatcher() : shared.get();
         CompletableFuture<Void> outcome = new CompletableFuture<>();
         batcher.submit(frame, frame.size())
             .orTimeout(timeout.toMillis(), TimeUnit.MILLISECONDS)
@@ -65,7 +66,11 @@ final class Producer {
                 body.discard();
                 switch (failure) {
                     case null -> outcome.complete(null);
-                    case TimeoutException e -> outcome.completeExceptionally(timedOut(batcher));
+                    case TimeoutException e -> {
+                        // A write has no time-out, so this sender may be stuck until TCP gives its connection up.
+                        shared.compareAndSet(batcher, newBatcher());
+                        outcome.completeExceptionally(timedOut(batcher));
+                    }
                     default -> outcome.completeExceptionally(failure);
                 }
             });

@@ -66,10 +66,6 @@ final class Cable implements AutoCloseable {
         clog.set(text);
     }
 
-    boolean isClogged() {
-        return clog.get() == null;
-    }
-
     /** Returns how many of the daemon's heartbeats the longest-lived stream has carried. */
     int mostHeartbeats() {
         return mostHeartbeats.get();

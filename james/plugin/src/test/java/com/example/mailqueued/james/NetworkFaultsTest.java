@@ -1,13 +1,19 @@
 package com.example.mailqueued.james;
 
+import static org.apache.james.queue.api.MailQueue.MailQueueItem.CompletionStatus.REJECT;
 import static org.apache.james.queue.api.MailQueue.MailQueueItem.CompletionStatus.SUCCESS;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import org.apache.james.queue.api.MailQueue;
 import org.apache.james.queue.api.MailQueue.MailQueueItem;
+import org.apache.james.queue.api.MailQueueName;
 import org.apache.james.server.core.MailImpl;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+
+import reactor.core.publisher.Flux;
 
 class NetworkFaultsTest extends OnDaemon {
     /** More than the one retry that HttpURLConnection makes by itself. */
@@ -86,5 +92,57 @@ class NetworkFaultsTest extends OnDaemon {
         inHand.done(SUCCESS);
         Node.eventually(() -> assertThat(direct.queue.getSize()).isZero());
         assertThat(node.received).isEmpty();
+    }
+
+    @Test
+    void anUploadThatIsStuckDoesNotHoldUpLaterMailForGood() throws Exception {
+        Cable cable = closing(new Cable(daemon));
+        Node node = node(cable.urlSetting(), "timeout=1s");
+        // Its message is small, so it shares the sender of all other mail. Its envelope overfills the socket's buffers.
+        MailImpl stuck = MailImpl.builder().name("stuck").errorMessage("x".repeat(32 << 20)).build();
+        cable.clog("/batch");
+        assertThatThrownBy(() -> node.queue.enQueue(stuck)).hasMessageContaining("gave up");
+
+        Node.eventually(() -> node.enqueue("later"));
+    }
+
+    @Test
+    void mailThatJamesRejectsAfterAnEnqueueTimedOutComesBackThoughItsStreamHeld() throws Exception {
+        Cable cable = closing(new Cable(daemon));
+        Node node = node(cable.urlSetting(), "timeout=500ms");
+        node().enqueue("innocent");
+        node.subscribe();
+        MailQueueItem innocent = node.next();
+        MailQueue outgoing = node.factory.createQueue(MailQueueName.of(queueName + "-outgoing"));
+        cable.loseReplies("/batch", Integer.MAX_VALUE);
+        assertThatThrownBy(() -> outgoing.enQueue(innocent.getMail())).hasMessageContaining("gave up");
+
+        innocent.done(REJECT);
+
+        node.next("innocent");
+    }
+
+    @Test
+    void anInterruptedThreadStillWaitsForItsEnqueueAndItsAck() throws Exception {
+        Cable cable = closing(new Cable(daemon));
+        Node node = node(cable.urlSetting());
+        node.enqueue("tried");
+        Flux.from(node.queue.deQueue()).take(1).subscribe(node.received::add);
+        MailQueueItem tried = node.next();
+
+        // So goes a retry of RemoteDelivery's while James stops.
+        Thread.currentThread().interrupt();
+        try {
+            cable.loseReplies("/batch", LOST_REPLIES);
+            node.enqueue("retry");
+            cable.loseReplies("/v1/settle", LOST_REPLIES);
+            tried.done(SUCCESS);
+            assertThat(cable.repliesStillToLose()).isZero();
+            assertThat(Thread.currentThread().isInterrupted()).isTrue();
+        } finally {
+            Thread.interrupted();
+        }
+
+        assertThat(node.browseNames()).containsExactly("retry");
     }
 }
