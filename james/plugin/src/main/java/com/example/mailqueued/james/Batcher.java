@@ -53,6 +53,10 @@ final class Batcher<T> {
             executor.execute(this::sendAll);
         } catch (RejectedExecutionException e) {
             abandon();
+        } catch (OutOfMemoryError e) {
+            synchronized (this) {
+                sending = false; // There is no thread to be had. The next request asks again, and takes this one along.
+            }
         }
         return entry.result();
     }

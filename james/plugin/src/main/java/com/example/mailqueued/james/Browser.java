@@ -92,7 +92,7 @@ final class Browser implements MailQueueIterator {
             Optional<ZonedDateTime> due = Optional.ofNullable(envelope.path("due").textValue())
                 .map(text -> Instant.parse(text).atZone(ZoneId.systemDefault()));
             page.add(new DefaultMailQueueItemView(mail, due));
-        } catch (IOException | MessagingException | RuntimeException e) {
+        } catch (IOException | MessagingException | RuntimeException | LinkageError e) {
             LOGGER.warn("Mail {} of {} is not listed, because James cannot read it", id, queue, e);
         }
     }

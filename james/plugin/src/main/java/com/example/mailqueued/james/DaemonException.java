@@ -12,6 +12,7 @@ final class DaemonException extends IOException {
     static final String UNAVAILABLE = "unavailable";
     static final String MISCONFIGURED = "misconfigured";
     static final String NOT_FOUND = "not_found";
+    static final String NO_SPACE = "no_space";
     static final String LEASE_LOST = "lease_lost";
     private static final Set<String> PASSING = Set.of(UNAVAILABLE, "internal", "timeout");
 

@@ -105,9 +105,10 @@ final class DaemonQueue implements ManageableMailQueue {
 
     @Override
     public Publisher<MailQueueItem> deQueue() {
-        return Subscription.flux(link, name.asString()).map(item -> {
+        return Subscription.flux(link, name.asString(), item -> {
+            MailQueueItem decorated = decorators.decorate(item, name);
             dequeued.increment();
-            return decorators.decorate(item, name);
+            return decorated;
         });
     }
 

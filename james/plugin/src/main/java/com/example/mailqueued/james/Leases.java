@@ -2,6 +2,7 @@ package com.example.mailqueued.james;
 
 import static com.example.mailqueued.james.DaemonException.LEASE_LOST;
 import static com.example.mailqueued.james.DaemonException.MISCONFIGURED;
+import static com.example.mailqueued.james.DaemonException.NO_SPACE;
 
 import java.time.Duration;
 import java.util.HashMap;
@@ -49,7 +50,8 @@ final class Leases {
     private final Set<Lease> leaving = new HashSet<>();
 
     Leases(Api api, Executor executor) {
-        batcher = new Batcher<>(executor, api::settle, failure -> failure.isPassing() || failure.is(MISCONFIGURED));
+        batcher = new Batcher<>(executor, api::settle,
+            failure -> failure.isPassing() || failure.is(MISCONFIGURED) || failure.is(NO_SPACE));
     }
 
     /** Records a mail that a consumer has received. The result is empty if James has had it already. */

@@ -5,10 +5,12 @@ import java.time.Duration;
 import java.util.Optional;
 import java.util.concurrent.Future;
 import java.util.concurrent.RejectedExecutionException;
+import java.util.function.UnaryOperator;
 
 import jakarta.mail.MessagingException;
 
 import org.apache.james.lifecycle.api.LifecycleUtil;
+import org.apache.james.queue.api.MailQueue.MailQueueItem;
 import org.apache.james.server.core.MailImpl;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -25,7 +27,7 @@ import reactor.core.publisher.FluxSink;
  */
 final class Subscription {
     private static final Logger LOGGER = LoggerFactory.getLogger(Subscription.class);
-    private static final Duration REFETCH_DELAY = Duration.ofSeconds(10);
+    private static final Duration PUT_OFF = Duration.ofSeconds(10);
 
     private final Link link;
     private final String queue;
@@ -40,11 +42,20 @@ final class Subscription {
     }
 
     /** Returns a flux that opens a consumer for each subscriber, and completes when the link is closed. */
-    static Flux<Item> flux(Link link, String queue) {
+    static Flux<MailQueueItem> flux(Link link, String queue, UnaryOperator<MailQueueItem> decorator) {
         return Flux.<Item>create(sink -> new Subscription(link, queue, sink).start())
             .doOnDiscard(Item.class, item -> {
                 link.leases.giveBack(item.lease());
                 LifecycleUtil.dispose(item.mail());
+            })
+            .handle((item, decorated) -> {
+                try {
+                    decorated.next(decorator.apply(item));
+                } catch (RuntimeException | LinkageError e) { // James would drop the item, and its lease would never end.
+                    LOGGER.error("Mail {} of {} is put off, because James cannot decorate it", item.mail().getName(), queue, e);
+                    link.leases.retry(item.lease(), PUT_OFF);
+                    LifecycleUtil.dispose(item.mail());
+                }
             });
     }
 
@@ -81,7 +92,7 @@ final class Subscription {
             link.outage.report(link.api.explain(e));
         } catch (RejectedExecutionException e) {
             LOGGER.debug("Shut down while connecting to {}", queue);
-        } catch (RuntimeException | OutOfMemoryError e) {
+        } catch (RuntimeException | Error e) {
             LOGGER.error("The consumer of {} failed, and starts again", queue, e);
         }
     }
@@ -143,7 +154,15 @@ final class Subscription {
     }
 
     private void receive(Frame frame, String consumer) {
-        Optional<Item> item = link.leases.take(consumer, frame.json()).flatMap(lease -> read(frame, lease));
+        Optional<Lease> lease = link.leases.take(consumer, frame.json());
+        Optional<Item> item;
+        try {
+            item = lease.flatMap(taken -> read(frame, taken));
+        } catch (Error e) {
+            // Else the mail would count as in James's hands, and be passed over on every later stream.
+            lease.ifPresent(taken -> link.leases.retry(taken, PUT_OFF));
+            throw e;
+        }
         demand.receive(item.isPresent());
         item.ifPresent(sink::next); // A cancelled sink discards it, which gives it back.
     }
@@ -159,7 +178,7 @@ final class Subscription {
         MailImpl mail;
         try {
             mail = MailFields.ofEnvelope(frame.json()).toMail();
-        } catch (IOException | MessagingException | RuntimeException e) {
+        } catch (IOException | MessagingException | RuntimeException | LinkageError e) {
             LOGGER.error("Mail {} of {} goes to the dead-letter queue, because James cannot read it", id, queue, e);
             link.leases.reject(lease, "James cannot read the envelope: " + e.getMessage());
             return Optional.empty();
@@ -171,7 +190,7 @@ final class Subscription {
             return Optional.of(new Item(mail, link.leases, lease, link.settings.timeout));
         } catch (IOException | MessagingException | RuntimeException e) {
             LOGGER.warn("Mail {} of {} is put off, because its body cannot be fetched: {}", id, queue, e.getMessage());
-            link.leases.retry(lease, REFETCH_DELAY);
+            link.leases.retry(lease, PUT_OFF);
             return Optional.empty();
         }
     }

@@ -10,13 +10,24 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
 
+import org.apache.james.metrics.api.NoopGaugeRegistry;
+import org.apache.james.metrics.tests.RecordingMetricFactory;
 import org.apache.james.queue.api.MailQueue.MailQueueException;
 import org.apache.james.queue.api.MailQueue.MailQueueItem;
+import org.apache.james.queue.api.MailQueueItemDecoratorFactory;
+import org.apache.james.queue.api.MailQueueName;
 import org.apache.james.queue.api.ManageableMailQueue.Type;
+import org.apache.james.queue.api.RawMailQueueItemDecoratorFactory;
 import org.apache.james.server.core.MailImpl;
+import org.apache.mailet.ArbitrarySerializable;
+import org.apache.mailet.Attribute;
+import org.apache.mailet.AttributeName;
+import org.apache.mailet.AttributeValue;
 import org.junit.jupiter.api.Test;
 import org.reactivestreams.Subscription;
 
@@ -119,6 +130,89 @@ class DaemonQueueTest extends OnDaemon {
 
         node.next("readable");
         eventually(() -> assertThat(envelopes("dead", queueName).get(0).get("reason").asText()).contains("James cannot read"));
+    }
+
+    /** Stands for the attribute of a site's own mailet, one of whose jars has gone. */
+    public static final class Unlinked implements ArbitrarySerializable<Unlinked>, ArbitrarySerializable.Deserializer<Unlinked> {
+        @Override
+        public Serializable<Unlinked> serialize() {
+            return new Serializable<>(AttributeValue.of(1), Unlinked.class);
+        }
+
+        @Override
+        public Optional<Unlinked> deserialize(Serializable<Unlinked> stored) {
+            throw new NoClassDefFoundError("com/example/Gone");
+        }
+    }
+
+    @Test
+    void mailWithAnAttributeWhoseClassIsBrokenStandsInNobodysWay() throws Exception {
+        Node node = node();
+        MailImpl broken = MailImpl.builder().name(queueName).build();
+        broken.setAttribute(new Attribute(AttributeName.of("own"), AttributeValue.of(new Unlinked())));
+        node.queue.enQueue(broken);
+        node.enqueue("readable");
+
+        node.subscribe();
+
+        node.next("readable");
+        assertThat(node.browseNames()).containsExactly("readable");
+        eventually(() -> assertThat(envelopes("dead", queueName).get(0).get("reason").asText()).contains("com/example/Gone"));
+    }
+
+    /** Stands for an attribute that is read just when the heap is full. */
+    public static final class Heavy implements ArbitrarySerializable<Heavy>, ArbitrarySerializable.Deserializer<Heavy> {
+        static final AtomicBoolean HEAP_IS_FULL = new AtomicBoolean();
+
+        @Override
+        public Serializable<Heavy> serialize() {
+            return new Serializable<>(AttributeValue.of(1), Heavy.class);
+        }
+
+        @Override
+        public Optional<Heavy> deserialize(Serializable<Heavy> stored) {
+            if (HEAP_IS_FULL.getAndSet(false)) {
+                throw new OutOfMemoryError("Java heap space");
+            }
+            return Optional.of(this);
+        }
+    }
+
+    @Test
+    void mailThatIsReadWhileTheHeapIsFullComesBack() throws Exception {
+        Node node = node();
+        MailImpl heavy = MailImpl.builder().name("heavy").build();
+        heavy.setAttribute(new Attribute(AttributeName.of("own"), AttributeValue.of(new Heavy())));
+        node.queue.enQueue(heavy);
+        Heavy.HEAP_IS_FULL.set(true);
+
+        node.subscribe();
+
+        eventually(() -> {
+            node.queue.flush(); // It is put off, and the test need not wait for that.
+            assertThat(node.received).isNotEmpty();
+        });
+        assertThat(Heavy.HEAP_IS_FULL).isFalse();
+    }
+
+    @Test
+    void mailThatTheDecoratorFailsOnIsPutOff() throws Exception {
+        Node node = node();
+        node.enqueue("spoilt", "fine");
+        MailQueueItemDecoratorFactory decorators = (item, name) -> {
+            if (item.getMail().getName().equals("spoilt")) {
+                throw new IllegalStateException("no decoration");
+            }
+            return new RawMailQueueItemDecoratorFactory().decorate(item, name);
+        };
+        var factory = closing(new MailqueuedQueueFactory(node.settings, decorators, new RecordingMetricFactory(), new NoopGaugeRegistry()));
+
+        Flux.from(factory.createQueue(MailQueueName.of(queueName)).deQueue())
+            .onErrorContinue((failure, item) -> { }) // as James does
+            .subscribe(node.received::add);
+
+        node.next("fine");
+        eventually(() -> assertThat(envelopes(queueName, "spoilt").get(0).get("attempts").asInt()).isPositive());
     }
 
     @Test
