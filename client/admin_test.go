@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"example.com/mailqueued/client"
@@ -172,9 +173,16 @@ func TestMovingMail(t *testing.T) {
 	imported, err = to.Import(to.ctx, &file)
 	ok(t, err)
 	equal(t, "imported", imported, client.ImportTotals{Mails: 1, Repeated: 1})
+}
 
-	_, err = to.Import(to.ctx, bytes.NewReader(bytes.Repeat([]byte("From an mbox\n"), 2<<20)))
-	mentions(t, err, "not a file that mailqueue export wrote")
+// The server closes the connection half a second after such a refusal.
+func TestARefusalArrivesWhileAnImportIsStillBeingSent(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		r := startInBubble(t, mailqueue.Config{})
+		_, err := r.Import(r.ctx, bytes.NewReader(bytes.Repeat([]byte("From an mbox\n"), 2<<20)))
+		mentions(t, err, "not a file that mailqueue export wrote")
+	})
 }
 
 func TestBackupAndCheck(t *testing.T) {

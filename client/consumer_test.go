@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"example.com/mailqueued/client"
@@ -223,32 +224,36 @@ func TestAHandlersAckIsRepeatedUntilItArrives(t *testing.T) {
 
 func TestASilentDaemonIsGivenUp(t *testing.T) {
 	t.Parallel()
-	r := start(t, mailqueue.Config{})
-	var streams atomic.Int64
-	r.intercept.Store(new(func(w http.ResponseWriter, request *http.Request) bool {
-		switch {
-		case strings.Contains(request.URL.Path, "/mute/"):
-			w.WriteHeader(http.StatusNoContent)
-		case strings.HasSuffix(request.URL.Path, "/consumers") && streams.Add(1) == 1:
-			_, _ = io.WriteString(w, `{"type":"open","consumer":"mute"}`+"\n")
-			_ = http.NewResponseController(w).Flush()
-			<-request.Context().Done()
-		default:
-			return false
-		}
-		return true
-	}))
-	id := r.enqueue(mailqueue.Mail{}, "")
-	equal(t, "the mail", r.receive(r.consumer(client.ConsumerOptions{Heartbeat: 400 * time.Millisecond})).ID, id)
+	synctest.Test(t, func(t *testing.T) {
+		r := startInBubble(t, mailqueue.Config{})
+		var streams atomic.Int64
+		r.intercept.Store(new(func(w http.ResponseWriter, request *http.Request) bool {
+			switch {
+			case strings.Contains(request.URL.Path, "/mute/"):
+				w.WriteHeader(http.StatusNoContent)
+			case strings.HasSuffix(request.URL.Path, "/consumers") && streams.Add(1) == 1:
+				_, _ = io.WriteString(w, `{"type":"open","consumer":"mute"}`+"\n")
+				_ = http.NewResponseController(w).Flush()
+				<-request.Context().Done()
+			default:
+				return false
+			}
+			return true
+		}))
+		id := r.enqueue(mailqueue.Mail{}, "")
+		equal(t, "the mail", r.receive(r.consumer(client.ConsumerOptions{Heartbeat: 400 * time.Millisecond})).ID, id)
+	})
 }
 
 func TestHeartbeatsKeepAnIdleConsumersLeases(t *testing.T) {
 	t.Parallel()
-	r := start(t, mailqueue.Config{})
-	id := r.enqueue(mailqueue.Mail{}, "")
-	r.receive(r.consumer(client.ConsumerOptions{Heartbeat: 500 * time.Millisecond}))
-	var beats atomic.Int64
-	r.on("/credit", func(http.ResponseWriter, *http.Request) bool { beats.Add(1); return false })
-	testenv.Eventually(t, "more heartbeats than may be missed", func() bool { return beats.Load() > 3 })
-	equal(t, "state", r.stored(id).State, mailqueue.Leased)
+	synctest.Test(t, func(t *testing.T) {
+		r := startInBubble(t, mailqueue.Config{})
+		id := r.enqueue(mailqueue.Mail{}, "")
+		r.receive(r.consumer(client.ConsumerOptions{Heartbeat: 500 * time.Millisecond}))
+		var beats atomic.Int64
+		r.on("/credit", func(http.ResponseWriter, *http.Request) bool { beats.Add(1); return false })
+		testenv.Eventually(t, "more heartbeats than may be missed", func() bool { return beats.Load() > 3 })
+		equal(t, "state", r.stored(id).State, mailqueue.Leased)
+	})
 }

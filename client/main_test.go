@@ -68,18 +68,38 @@ type rig struct {
 
 func start(t *testing.T, config mailqueue.Config) *rig {
 	t.Helper()
+	return startOn(t, config, nil)
+}
+
+// startInBubble is for tests of time-outs, which run in fake time so that no stall can pass for one.
+func startInBubble(t *testing.T, config mailqueue.Config) *rig {
+	t.Helper()
+	return startOn(t, config, newPipes())
+}
+
+// startOn uses sockets if network is nil.
+func startOn(t *testing.T, config mailqueue.Config, network *pipes) *rig {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, broker: testenv.Broker(t, config)}
 	r.restart(httpapi.Config{Token: token})
-	r.web = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	r.web = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if intercept := r.intercept.Load(); intercept == nil || !(*intercept)(w, request) {
 			r.api.Load().ServeHTTP(w, request)
 		}
 	}))
+	if network != nil {
+		ok(t, r.web.Listener.Close())
+		r.web.Listener = network
+	}
+	r.web.Start()
 	t.Cleanup(r.web.Close)
 	t.Cleanup(func() { r.api.Load().Close() })
 	r.Client = connect(t, client.Config{URL: r.web.URL, Token: token})
+	if network != nil {
+		r.DialWith(network.dial)
+	}
 	r.queue = r.Queue("q")
 	return r
 }

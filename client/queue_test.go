@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"example.com/mailqueued/client"
@@ -114,24 +115,27 @@ func TestOddQueueNames(t *testing.T) {
 
 func TestABlockedProducerWaitsAndBlocksNoOtherQueue(t *testing.T) {
 	t.Parallel()
-	r := start(t, mailqueue.Config{Policies: []mailqueue.Policy{{Queues: "q", MaxMails: 1, Block: true}}})
-	r.enqueue(mailqueue.Mail{}, "")
-	patient := make(chan error)
-	go func() {
-		_, err := r.queue.Enqueue(r.ctx, mailqueue.Mail{Name: "patient"}, nil)
-		patient <- err
-	}()
-	_, err := r.Queue("other").Enqueue(r.ctx, mailqueue.Mail{}, nil)
-	ok(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		r := startInBubble(t, mailqueue.Config{Policies: []mailqueue.Policy{{Queues: "q", MaxMails: 1, Block: true}}})
+		r.enqueue(mailqueue.Mail{}, "")
+		patient := make(chan error)
+		go func() {
+			_, err := r.queue.Enqueue(r.ctx, mailqueue.Mail{Name: "patient"}, nil)
+			patient <- err
+		}()
+		synctest.Wait()
+		_, err := r.Queue("other").Enqueue(r.ctx, mailqueue.Mail{}, nil)
+		ok(t, err)
 
-	hasty, cancel := context.WithTimeout(r.ctx, 2500*time.Millisecond) // room for a round or two on a busy machine
-	defer cancel()
-	_, err = r.queue.Enqueue(hasty, mailqueue.Mail{}, nil)
-	is(t, err, mailqueue.ErrFull)
+		hasty, cancel := context.WithTimeout(r.ctx, 2500*time.Millisecond) // some rounds of waiting for room
+		defer cancel()
+		_, err = r.queue.Enqueue(hasty, mailqueue.Mail{}, nil)
+		is(t, err, mailqueue.ErrFull)
 
-	consumer := r.consumer(client.ConsumerOptions{})
-	for lease := r.receive(consumer); lease.Name != "patient"; lease = r.receive(consumer) {
-		ok(t, lease.Ack(r.ctx))
-	}
-	ok(t, <-patient)
+		consumer := r.consumer(client.ConsumerOptions{})
+		for lease := r.receive(consumer); lease.Name != "patient"; lease = r.receive(consumer) {
+			ok(t, lease.Ack(r.ctx))
+		}
+		ok(t, <-patient)
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"example.com/mailqueued/internal/testenv"
 	"example.com/mailqueued/internal/wire"
@@ -42,27 +43,29 @@ func TestGroupsAreTakenOrSkipped(t *testing.T) {
 
 func TestCreditIsARunningTotal(t *testing.T) {
 	t.Parallel()
-	a := start(t, setup{})
-	a.fill("q", 10, mailqueue.Mail{})
-	c := a.consume("q?credit=2")
-	for _, total := range []string{"3", "3", "1"} {
-		a.do(204, "POST "+c.path+"/credit?total="+total)
-	}
-	a.do(200, "POST /v1/settle", `{"consumer":"`, strings.TrimPrefix(c.path, "/v1/consumers/"), `","credit":4}`)
-	for range 4 {
-		c.want(wire.FrameMail)
-	}
-	a.do(204, "POST "+c.path+"/credit?stop=true")
-	c.want(wire.FrameStopped)
-	a.do(204, "POST "+c.path+"/credit?total=100")
-	equal(t, "counts", a.counts("q").Counts, mailqueue.Counts{Ready: 6, Leased: 4})
+	synctest.Test(t, func(t *testing.T) {
+		a := start(t, setup{bubble: true})
+		a.fill("q", 10, mailqueue.Mail{})
+		c := a.consume("q?credit=2")
+		for _, total := range []string{"3", "3", "1"} {
+			a.do(204, "POST "+c.path+"/credit?total="+total)
+		}
+		a.do(200, "POST /v1/settle", `{"consumer":"`, strings.TrimPrefix(c.path, "/v1/consumers/"), `","credit":4}`)
+		for range 4 {
+			c.want(wire.FrameMail)
+		}
+		a.do(204, "POST "+c.path+"/credit?stop=true")
+		c.want(wire.FrameStopped)
+		a.do(204, "POST "+c.path+"/credit?total=100")
+		equal(t, "counts", a.counts("q").Counts, mailqueue.Counts{Ready: 6, Leased: 4})
 
-	a.do(204, "DELETE "+c.path)
-	equal(t, "ready after the close", a.counts("q").Ready, 10)
-	end, _ := c.want(wire.FrameEnd)
-	equal(t, "the end's error", end.Error, nil)
-	a.do(404, "POST "+c.path+"/credit")
-	contains(t, a.do(200, "POST /v1/settle", `{"consumer":"gone"}`).text, `"consumer_gone":true`)
+		a.do(204, "DELETE "+c.path)
+		equal(t, "ready after the close", a.counts("q").Ready, 10)
+		end, _ := c.want(wire.FrameEnd)
+		equal(t, "the end's error", end.Error, nil)
+		a.do(404, "POST "+c.path+"/credit")
+		contains(t, a.do(200, "POST /v1/settle", `{"consumer":"gone"}`).text, `"consumer_gone":true`)
+	})
 }
 
 func TestOnlySmallBodiesComeInTheStream(t *testing.T) {
@@ -143,14 +146,16 @@ func TestAConsumerThatVanishesLosesNothing(t *testing.T) {
 
 func TestASilentConsumerIsDropped(t *testing.T) {
 	t.Parallel()
-	a := start(t, setup{})
-	a.enqueue("q", "")
-	c := a.consume("q?credit=1&heartbeat=500ms")
-	c.want(wire.FrameMail)
-	c.want(wire.FrameHeartbeat)
-	end, _ := c.want(wire.FrameEnd)
-	contains(t, end.Error.Message, "dropped")
-	equal(t, "ready", a.counts("q").Ready, 1)
+	synctest.Test(t, func(t *testing.T) {
+		a := start(t, setup{bubble: true})
+		a.enqueue("q", "")
+		c := a.consume("q?credit=1&heartbeat=500ms")
+		c.want(wire.FrameMail)
+		c.want(wire.FrameHeartbeat)
+		end, _ := c.want(wire.FrameEnd)
+		contains(t, end.Error.Message, "dropped")
+		equal(t, "ready", a.counts("q").Ready, 1)
+	})
 }
 
 func TestAConsumerThatStopsReadingHoldsUpNoOne(t *testing.T) {

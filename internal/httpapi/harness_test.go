@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -21,10 +22,11 @@ const testToken = "secret"
 // An api is a server on a real broker. Every reply that a test gets through it
 // is held against the OpenAPI document.
 type api struct {
-	t      testing.TB
-	broker *mailqueue.Broker
-	server *Server
-	web    *httptest.Server
+	t       testing.TB
+	broker  *mailqueue.Broker
+	server  *Server
+	web     *httptest.Server
+	connect func(ctx context.Context, network, addr string) (net.Conn, error)
 	// succeeded has the patterns of the routes that have answered 2xx.
 	succeeded sync.Map
 }
@@ -35,6 +37,8 @@ type setup struct {
 	web    func(*http.Server)
 	// over, if set, takes the place of a broker with the configuration above.
 	over *mailqueue.Broker
+	// bubble is for tests of time-outs, which run in fake time so that no stall can pass for one.
+	bubble bool
 }
 
 func start(t testing.TB, s setup) *api {
@@ -53,7 +57,14 @@ func start(t testing.TB, s setup) *api {
 	if s.web != nil {
 		s.web(a.web.Config)
 	}
+	a.connect = new(net.Dialer).DialContext
+	if s.bubble {
+		network := newPipes()
+		_ = a.web.Listener.Close() // it was never used
+		a.web.Listener, a.connect = network, network.dial
+	}
 	a.web.Start()
+	a.web.Client().Transport.(*http.Transport).DialContext = a.connect
 	t.Cleanup(a.web.Close)
 	t.Cleanup(a.server.Close)
 	return a

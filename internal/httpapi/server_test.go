@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -22,10 +22,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // dial sends the head of a request whose body is to have that length.
-func (a *api) dial(line string, length int) *net.TCPConn {
+func (a *api) dial(line string, length int) net.Conn {
 	a.t.Helper()
-	addr, _ := a.web.Listener.Addr().(*net.TCPAddr)
-	conn, err := net.DialTCP("tcp", nil, addr)
+	conn, err := a.connect(a.t.Context(), "tcp", a.web.Listener.Addr().String())
 	if err != nil {
 		a.t.Fatal(err)
 	}
@@ -40,15 +39,23 @@ func rest(conn net.Conn) string {
 	return string(text)
 }
 
-func TestAnUnfinishedUploadIsNeverQueued(t *testing.T) {
+func TestACutUploadIsNeverQueued(t *testing.T) {
 	t.Parallel()
-	a := start(t, setup{api: Config{StallTimeout: 500 * time.Millisecond}})
-	cut, stalled := a.dial("POST /v1/queues/q/mails", 100), a.dial("POST /v1/queues/q/mails", 100)
+	a := start(t, setup{})
+	cut := a.dial("POST /v1/queues/q/mails", 100)
 	fmt.Fprint(cut, "half")
-	_ = cut.CloseWrite()
+	_ = cut.(*net.TCPConn).CloseWrite()
 	contains(t, rest(cut), "400 Bad Request")
-	contains(t, rest(stalled), "408 Request Timeout")
 	equal(t, "mails stored", len(a.list("")), 0)
+}
+
+func TestAStalledUploadIsNeverQueued(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		a := start(t, setup{bubble: true, api: Config{StallTimeout: 500 * time.Millisecond}})
+		contains(t, rest(a.dial("POST /v1/queues/q/mails", 100)), "408 Request Timeout")
+		equal(t, "mails stored", len(a.list("")), 0)
+	})
 }
 
 func TestHeadersAreBounded(t *testing.T) {
@@ -59,49 +66,43 @@ func TestHeadersAreBounded(t *testing.T) {
 
 func TestALongPollOutlastsTheServersTimeouts(t *testing.T) {
 	t.Parallel()
-	const timeout = 300 * time.Millisecond
-	a := start(t, setup{web: func(s *http.Server) { s.ReadTimeout, s.WriteTimeout = timeout, timeout }})
-	id, err := a.broker.Queue("q").Enqueue(t.Context(), mailqueue.Mail{Delay: 3 * timeout}, nil)
-	equal(t, "error", err, nil)
-	equal(t, "the mail", fetch[wire.Lease](a, "POST /v1/queues/q/receive?wait=1m", "{}").ID, id)
+	synctest.Test(t, func(t *testing.T) {
+		const timeout = 300 * time.Millisecond
+		a := start(t, setup{bubble: true, web: func(s *http.Server) { s.ReadTimeout, s.WriteTimeout = timeout, timeout }})
+		id, err := a.broker.Queue("q").Enqueue(t.Context(), mailqueue.Mail{Delay: 3 * timeout}, nil)
+		equal(t, "error", err, nil)
+		equal(t, "the mail", fetch[wire.Lease](a, "POST /v1/queues/q/receive?wait=1m", "{}").ID, id)
+	})
 }
 
 func TestCloseEndsAllThatWaits(t *testing.T) {
 	t.Parallel()
-	var arrived sync.WaitGroup
-	arrived.Add(3)
-	a := start(t, setup{
-		broker: mailqueue.Config{Policies: []mailqueue.Policy{{Queues: "q", MaxMails: 1, Block: true}}},
-		web: func(s *http.Server) {
-			api := s.Handler
-			s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if r.Close {
-					arrived.Done()
-				}
-				api.ServeHTTP(w, r)
-			})
-		},
-	})
-	a.enqueue("q", "")
-	c := a.consume("q?credit=1&heartbeat=5m")
-	held, _ := c.want(wire.FrameMail)
-	waiting := []net.Conn{
-		a.dial("POST /v1/queues/empty/receive?wait=1d", 0), a.dial("POST /v1/queues/q/mails?timeout=1d", 0), a.dial("POST /v1/queues/up/mails", 100),
-	}
-	arrived.Wait()
-	a.server.Close()
-	for _, conn := range waiting {
-		contains(t, rest(conn), "503 Service Unavailable")
-	}
-	end, _ := c.want(wire.FrameEnd)
-	contains(t, end.Error.Message, "stopping")
-	a.do(503, "GET /healthz")
-	a.do(503, "POST /v1/actions/flush")
-	a.do(204, "POST /v1/receipts/"+held.Receipt+"/ack")
+	synctest.Test(t, func(t *testing.T) {
+		a := start(t, setup{
+			bubble: true,
+			broker: mailqueue.Config{Policies: []mailqueue.Policy{{Queues: "q", MaxMails: 1, Block: true}}},
+		})
+		a.enqueue("q", "")
+		c := a.consume("q?credit=1&heartbeat=5m")
+		held, _ := c.want(wire.FrameMail)
+		waiting := []net.Conn{
+			a.dial("POST /v1/queues/empty/receive?wait=1d", 0), a.dial("POST /v1/queues/q/mails?timeout=1d", 0), a.dial("POST /v1/queues/up/mails", 100),
+		}
+		synctest.Wait()
+		a.server.Close()
+		end, _ := c.want(wire.FrameEnd)
+		contains(t, end.Error.Message, "stopping")
+		for _, conn := range waiting {
+			contains(t, rest(conn), "503 Service Unavailable")
+		}
+		a.do(503, "GET /healthz")
+		a.do(503, "POST /v1/actions/flush")
+		a.do(204, "POST /v1/receipts/"+held.Receipt+"/ack")
 
-	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
-	defer cancel()
-	equal(t, "shutdown", a.web.Config.Shutdown(ctx), nil)
+		ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+		defer cancel()
+		equal(t, "shutdown", a.web.Config.Shutdown(ctx), nil)
+	})
 }
 
 func TestHealthKeepsItsReasonForThoseWithTheToken(t *testing.T) {
