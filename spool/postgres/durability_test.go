@@ -5,15 +5,13 @@ import (
 	"testing"
 
 	"example.com/mailqueued/internal/testenv"
-	pgenv "example.com/mailqueued/internal/testenv/postgres"
+	"example.com/mailqueued/mailqueue"
 )
 
 // The cases change the settings of the whole server, so they take turns on one of their own.
 func TestAcknowledgementsWaitForDiskAndStandby(t *testing.T) {
 	t.Parallel()
-	server := pgenv.New(t)
-	url, err := server.NewDatabase()
-	must(t, err)
+	server, url := newServer(t)
 	reload := func(t *testing.T, name, value string) {
 		must(t, errors.Join(server.Exec("ALTER SYSTEM SET "+name+" = '"+value+"'"), server.Exec("SELECT pg_reload_conf()")))
 		testenv.Eventually(t, "the server to reload", func() bool {
@@ -43,7 +41,7 @@ func TestAcknowledgementsWaitForDiskAndStandby(t *testing.T) {
 	})
 
 	t.Run("when the wait is cancelled", func(t *testing.T) {
-		n := open(t, url+"&client_min_messages=error")
+		n := openWith(t, url+"&client_min_messages=error", still) // a renewal would wait too
 		first, repeat := n.newPut(), n.newPut()
 		first.IdempotencyKey, first.IdempotentUntil = "key", n.Now().AddDate(0, 0, 1)
 		repeat.IdempotencyKey = "key"
@@ -53,16 +51,17 @@ func TestAcknowledgementsWaitForDiskAndStandby(t *testing.T) {
 		cancelled := func(commit func() error) error {
 			done := make(chan error, 1)
 			go func() { done <- commit() }()
-			testenv.Eventually(t, "the commit to end", func() bool {
-				must(t, server.Exec(`SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`))
-				return len(done) > 0
+			testenv.Eventually(t, "the commit to wait or end", func() bool {
+				var signalled int // only once: a second signal could hit the next statement
+				must(t, server.QueryRow(`
+					SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity
+					WHERE wait_event = 'SyncRep' AND application_name = '`+n.applicationName()+`'`, &signalled))
+				return signalled > 0 || len(done) > 0
 			})
 			return <-done
 		}
 		testenv.Eventually(t, "commits to wait for the standby", func() bool { // the checkpointer hears of it last
-			var waiting bool
-			must(t, server.QueryRow(`SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')`, &waiting))
-			return waiting
+			return cancelled(func() error { return n.commit(mailqueue.Batch{Settings: map[string][]byte{"probe": {1}}}) }) != nil
 		})
 		if err := cancelled(func() error { return n.commitPuts(first) }); !errors.Is(err, errUnreplicated) {
 			t.Errorf("a mail that no standby has got %v", err)

@@ -3,9 +3,9 @@ package postgres
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"example.com/mailqueued/internal/testenv"
-	pgenv "example.com/mailqueued/internal/testenv/postgres"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -19,13 +19,14 @@ func (n *node) recovers() {
 
 func TestFrozenDaemonIsTakenOverAndFenced(t *testing.T) {
 	t.Parallel()
-	url := newSpool(t) + quickTakeover
+	url := newSpool(t)
 	network := newProxy(t, url)
-	frozen, other := open(t, network.url), open(t, url)
+	frozen, other := openWith(t, network.url, brisk), openWith(t, url, brisk)
 	first := frozen.put()
 	frozen.put()
 	stale, upload := frozen.claimOne(), frozen.upload()
 	network.freeze()
+	other.outlast(frozen)
 
 	other.hears("both mails", func() bool { return other.counts.Ready == 2 && other.counts.Leased == 0 })
 	testenv.Eventually(t, "the upload to go", func() bool { return other.rows("upload") == 0 && other.rows("chunk") == 2 })
@@ -48,12 +49,9 @@ func TestFrozenDaemonIsTakenOverAndFenced(t *testing.T) {
 
 func TestDaemonThatFreezesWithLocksIsTakenOver(t *testing.T) {
 	t.Parallel()
-	url := newSpool(t) + quickTakeover
+	url := newSpool(t) // with which no timeout does the takeover's work
 	network := newProxy(t, url)
-	frozen, other := open(t, network.url), open(t, url)
-	// No timeout may do the takeover's work.
-	_, err := frozen.durable.Exec(t.Context(), `SET idle_in_transaction_session_timeout = 0`)
-	must(t, err)
+	frozen, other := openWith(t, network.url, brisk), openWith(t, url, brisk)
 	frozen.put()
 	leased := frozen.claimOne()
 	next := *leased
@@ -64,6 +62,7 @@ func TestDaemonThatFreezesWithLocksIsTakenOver(t *testing.T) {
 		settled <- frozen.commit(mailqueue.Batch{Changes: []mailqueue.Change{{Old: leased, New: &next}}})
 	}()
 	testenv.Eventually(t, "the freeze", network.frozen)
+	other.outlast(frozen)
 
 	other.claimOne()
 	network.thaw()
@@ -75,20 +74,32 @@ func TestDaemonThatFreezesWithLocksIsTakenOver(t *testing.T) {
 func TestLiveDaemonKeepsItsLeases(t *testing.T) {
 	t.Parallel()
 	url := newSpool(t)
-	holder, other := open(t, url+"&takeover=3s"), open(t, url+quickTakeover)
+	holder := openWith(t, url, brisk)
 	holder.put()
 	leased := holder.claimOne()
-	holder.exec(`CREATE TABLE first AS SELECT expires FROM daemon WHERE id = $1`, holder.id)
-	testenv.Eventually(t, "the first term to run out", func() bool { return other.rows("first WHERE expires < now()") == 1 })
-	must(t, other.takeOver(t.Context()))
+	for range 2 {
+		holder.exec(`UPDATE daemon SET expires = now()`)
+		testenv.Eventually(t, "a new term", func() bool {
+			return holder.rows("daemon WHERE expires - now() BETWEEN '50 minutes' AND '61 minutes'") == 1
+		})
+	}
+	must(t, open(t, url).takeOver(t.Context()))
 	must(t, holder.removeAll(leased))
+}
+
+func TestATermOutlastsSeveralRenewals(t *testing.T) {
+	for _, takeover := range []time.Duration{minTakeover, defaultTakeover, maxTakeover} {
+		if beat := (&Store{target: target{takeover: takeover}}).beat(); beat <= 0 || beat > takeover/5 {
+			t.Errorf("a term of %v is renewed every %v", takeover, beat)
+		}
+	}
 }
 
 func TestClaimWithUnknownOutcomeStrandsNothing(t *testing.T) {
 	t.Parallel()
 	url := newSpool(t)
 	network := newProxy(t, url)
-	n := open(t, network.url+"&takeover=5s")
+	n := openWith(t, network.url, brisk)
 	const group = "the doomed claim"
 	n.put()
 	kept, doubtful := n.claimOne(), n.put(inGroup(group))
@@ -108,7 +119,7 @@ func TestClaimWithUnknownOutcomeStrandsNothing(t *testing.T) {
 func TestCommitWithUnknownOutcomeLosesNothing(t *testing.T) {
 	t.Parallel()
 	network := newProxy(t, newSpool(t))
-	n := open(t, network.url+"&takeover=5s")
+	n := openWith(t, network.url, brisk)
 	put := n.upload()
 	put.IdempotencyKey, put.IdempotentUntil = "key", n.Now().AddDate(0, 0, 1)
 
@@ -131,7 +142,7 @@ func TestCommitWithUnknownOutcomeLosesNothing(t *testing.T) {
 func TestRevivalWithUnknownOutcomeFreesOnlyItsMail(t *testing.T) {
 	t.Parallel()
 	network := newProxy(t, newSpool(t))
-	n := open(t, network.url+"&takeover=5s")
+	n := openWith(t, network.url, brisk)
 	n.put()
 	kept, ready := n.claimOne(), n.put()
 	revived := *ready
@@ -150,10 +161,8 @@ func TestRevivalWithUnknownOutcomeFreesOnlyItsMail(t *testing.T) {
 
 func TestStoreOutlastsACrashOfTheDatabase(t *testing.T) {
 	t.Parallel()
-	own := pgenv.New(t)
-	url, err := own.NewDatabase()
-	must(t, err)
-	n := open(t, url+"&takeover=5s")
+	own, url := newServer(t)
+	n := openWith(t, url, brisk)
 	n.put()
 	leased, upload := n.claimOne(), n.upload()
 	waiting := n.put()

@@ -35,7 +35,7 @@ func TestDaemonsStartTogether(t *testing.T) {
 func TestNewerSchemaIsRefused(t *testing.T) {
 	t.Parallel()
 	url := newSpool(t)
-	running := open(t, url+quickTakeover)
+	running := openWith(t, url, brisk)
 	running.exec(`UPDATE meta SET version = version + 1`)
 
 	if _, err := Open(t.Context(), url, Options{}); err == nil || !strings.Contains(err.Error(), "upgrade the program") {
@@ -99,7 +99,7 @@ func TestCommitsAreFlushedWhateverTheDefault(t *testing.T) {
 func TestCloseEndsConnectionsAndCalls(t *testing.T) {
 	t.Parallel()
 	url := newSpool(t)
-	closed, other := open(t, url), open(t, url)
+	closed, other := open(t, url), openWith(t, url, still) // or it might share the work of Close
 	e := closed.put()
 	closed.claimOne()
 	closed.upload()

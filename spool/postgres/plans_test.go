@@ -105,7 +105,7 @@ func (p planNode) faults() (faults []string) {
 // A plan is kept while the queue grows and shrinks, so it must be right whenever it is made.
 func TestPlansHoldWhateverTheStatistics(t *testing.T) {
 	t.Parallel()
-	n := open(t, newSpool(t))
+	n := openWith(t, newSpool(t), still) // a connection that is in use does not show its statements
 	n.workOut()
 	statements := n.statements()
 	if len(statements) < 30 {

@@ -28,7 +28,7 @@ func TestPromotionReachesAGroupBehindAStormAndManyIdleGroups(t *testing.T) {
 
 func TestDatabaseClockDecidesWhatIsDue(t *testing.T) {
 	t.Parallel()
-	n := open(t, newSpool(t))
+	n := openWith(t, newSpool(t), still) // a renewal sets the clock
 	e := n.put(dueAt(n.Now().Add(time.Hour)))
 	n.clock.offset.Add((2 * time.Hour).Microseconds())
 	if promotion, err := n.Promote(t.Context(), 10); err != nil || promotion.Count != 0 {

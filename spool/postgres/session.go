@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,9 @@ func (s *Store) call(ctx context.Context, do func(context.Context) error) error 
 }
 
 // beat is the time between two renewals, and between two rounds of each chore.
-func (s *Store) beat() time.Duration { return min(s.takeover/10, 2*time.Second) }
+func (s *Store) beat() time.Duration {
+	return cmp.Or(s.options.beat, min(s.takeover/10, 2*time.Second))
+}
 
 // patience is how long a renewal may take before the database counts as away.
 func (s *Store) patience() time.Duration {

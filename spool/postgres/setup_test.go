@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -17,14 +18,37 @@ import (
 	"example.com/mailqueued/mailqueue"
 )
 
-func TestMain(m *testing.M) { pgenv.Main(m) }
-
-var newSpool = pgenv.NewSpool
+func TestMain(m *testing.M) {
+	_ = os.Setenv("PGCONNECT_TIMEOUT", fmt.Sprint(testenv.Patience.Seconds())) // the name is valid
+	pgenv.Main(m)
+}
 
 const (
-	quickTakeover = "&takeover=2s"
-	testQueue     = "q"
+	// patient keeps a stall from ending a store's term or its transaction. A test ends a term with [node.outlast].
+	patient   = "&takeover=1h"
+	testQueue = "q"
 )
+
+var (
+	// brisk is for a store whose background work a test waits for.
+	brisk = Options{beat: 200 * time.Millisecond}
+	// still is for one whose background work would get in the test's way.
+	still = Options{beat: time.Hour}
+)
+
+func newSpool(t *testing.T) string {
+	t.Helper()
+	return pgenv.NewSpool(t) + patient
+}
+
+// newServer is for tests that crash a server, or change its settings.
+func newServer(t *testing.T, settings ...string) (_ *pgenv.Server, url string) {
+	t.Helper()
+	server := pgenv.New(t, settings...)
+	url, err := server.NewDatabase()
+	must(t, err)
+	return server, url + patient
+}
 
 // A node is a Store with what it has told its watcher.
 type node struct {
@@ -219,6 +243,16 @@ func (n *node) lock(id mailqueue.ID) (unlock func()) {
 	_, err = conn.Exec(n.t.Context(), fmt.Sprintf(`BEGIN; SELECT FROM %s.mail WHERE id = %d FOR UPDATE`, n.schema, uint64(id)))
 	must(n.t, err)
 	return func() { _, _ = conn.Exec(context.Background(), `ROLLBACK`) }
+}
+
+// outlast ends the term of a node that is frozen, and waits until it has been taken over.
+func (n *node) outlast(frozen *node) {
+	n.t.Helper()
+	testenv.Eventually(n.t, "the takeover", func() bool { // a last renewal may be on its way
+		tag, err := n.quick.Exec(n.t.Context(), `UPDATE daemon SET expires = now() WHERE id = $1`, frozen.id)
+		must(n.t, err)
+		return tag.RowsAffected() == 0
+	})
 }
 
 // stopPolling leaves the node with notifications alone.

@@ -42,7 +42,7 @@ func TestOtherDaemonsHearOfChanges(t *testing.T) {
 		t.Run(by, func(t *testing.T) {
 			t.Parallel()
 			url := newSpool(t)
-			a, b := open(t, url), open(t, url+"&takeover=5s")
+			a, b := open(t, url), openWith(t, url, brisk)
 			if a.tellsOthers(); by == "notification" {
 				b.stopPolling()
 			} else {

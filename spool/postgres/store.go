@@ -39,6 +39,9 @@ type Options struct {
 	// 256 MiB. Of several daemons' bounds, the tightest applies.
 	HistoryAge   time.Duration
 	HistoryBytes int64
+
+	// beat lets a test pace the background work apart from the takeover time.
+	beat time.Duration
 }
 
 // A Store is one daemon's connection to a shared spool.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"example.com/mailqueued/internal/testenv"
-	pgenv "example.com/mailqueued/internal/testenv/postgres"
 	"example.com/mailqueued/mailqueue"
 )
 
@@ -58,11 +57,8 @@ func TestHistoryKeepsTheNewestEventsWithinItsBytes(t *testing.T) {
 
 func TestTablesStopGrowingWithoutAutovacuum(t *testing.T) {
 	t.Parallel()
-	own := pgenv.New(t, "autovacuum=off") // where no other test's transaction holds vacuum back
-	url, err := own.NewDatabase()
-	must(t, err)
-	n := open(t, url)
-	n.stopPolling() // as its snapshot would
+	_, url := newServer(t, "autovacuum=off") // where no other test's transaction holds vacuum back
+	n := openWith(t, url, still)             // as the store's own would
 	const rounds, each = 4, 1300
 	first := map[string]int{}
 	for round := range rounds {

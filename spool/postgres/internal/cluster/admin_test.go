@@ -10,7 +10,7 @@ import (
 
 func TestCommandsWorkThroughAnyDaemon(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, postgres.NewSpool(t), 2)
+	c := newCluster(t, postgres.NewSpool(t)+patient, 2)
 	a, b := c.daemons[0], c.daemons[1]
 	shows := func(want string, args ...string) {
 		t.Helper()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/smtp"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,9 +19,16 @@ import (
 	"example.com/mailqueued/mailqueue"
 )
 
-const quickTakeover = "&takeover=2s"
+const (
+	quickTakeover = "&takeover=2s"
+	// patient is for tests in which no call may fail: a stall then ends no term and no transaction.
+	patient = "&takeover=1h"
+)
 
-func TestMain(m *testing.M) { postgres.Main(m) }
+func TestMain(m *testing.M) {
+	_ = os.Setenv("PGCONNECT_TIMEOUT", fmt.Sprint(testenv.Patience.Seconds())) // the name is valid
+	postgres.Main(m)
+}
 
 func must(tb testing.TB, err error) {
 	tb.Helper()
@@ -157,8 +165,10 @@ func (c *cluster) countAcknowledged() int {
 // awaitMore waits until n more mails have been acknowledged.
 func (c *cluster) awaitMore(n int) {
 	c.t.Helper()
-	goal := c.countAcknowledged() + n
-	testenv.Eventually(c.t, "more mail to be accepted", func() bool { return c.countAcknowledged() >= goal })
+	for goal := c.countAcknowledged() + n; c.countAcknowledged() < goal; {
+		step := min(goal, c.countAcknowledged()+100) // a slow machine is no failure
+		testenv.Eventually(c.t, "more mail to be accepted", func() bool { return c.countAcknowledged() >= step })
+	}
 }
 
 // stallFirst returns once the first daemon holds mail that it cannot deliver.

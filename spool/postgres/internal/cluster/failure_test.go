@@ -16,23 +16,23 @@ import (
 func TestThreeDaemonsDeliverEachMailOnce(t *testing.T) {
 	t.Parallel()
 	url := postgres.NewSpool(t)
-	c := newCluster(t, url, 3)
+	c := newCluster(t, url+patient, 3)
 	stop := c.load(c.daemons...)
 	c.awaitMore(1000)
+	testenv.Eventually(t, "each daemon to deliver mail that another has accepted", func() bool {
+		shared := map[string]bool{}
+		for _, mail := range c.sink.Mails() {
+			if !strings.Contains(mail.Data, "by "+mail.Helo) {
+				shared[mail.Helo] = true
+			}
+		}
+		return len(shared) == 3
+	})
 	if failures := stop(); failures > 0 {
 		t.Errorf("%d sessions failed", failures)
 	}
 	if repeats := c.drain(c.daemons[0]); repeats > 0 {
 		t.Errorf("%d mails were delivered twice", repeats)
-	}
-	shared := map[string]bool{}
-	for _, mail := range c.sink.Mails() {
-		if !strings.Contains(mail.Data, "by "+mail.Helo) {
-			shared[mail.Helo] = true
-		}
-	}
-	if len(shared) != 3 {
-		t.Errorf("only %v delivered mail that another daemon had accepted", shared)
 	}
 }
 
@@ -80,7 +80,7 @@ func TestFrozenDaemonLosesNothingAndCannotSettle(t *testing.T) {
 func TestDaemonOutlastsTheDatabase(t *testing.T) {
 	t.Parallel()
 	server, url := newDatabase(t)
-	c := newCluster(t, url, 1)
+	c := newCluster(t, url+patient, 1)
 	d := c.daemons[0]
 	stop := c.load(d)
 	c.awaitMore(150)
@@ -128,7 +128,8 @@ func TestNothingIsAcknowledgedWithoutTheSynchronousStandby(t *testing.T) {
 	must(t, err)
 	t.Cleanup(func() { must(t, standby.Close()) })
 	c := newCluster(t, url+quickTakeover, 1)
-	must(t, c.sendOne(c.daemons[0]))
+	accepts := func() bool { return c.sendOne(c.daemons[0]) == nil }
+	testenv.Eventually(t, "the daemon to accept mail", accepts) // with so short a term, a stall counts as an outage
 
 	must(t, standby.Crash())
 	if err := c.sendOne(c.daemons[0]); err == nil {
@@ -136,7 +137,7 @@ func TestNothingIsAcknowledgedWithoutTheSynchronousStandby(t *testing.T) {
 	}
 	awaitHealth(t, c.daemons[0], http.StatusServiceUnavailable)
 	must(t, standby.Restart())
-	testenv.Eventually(t, "the daemon to accept mail again", func() bool { return c.sendOne(c.daemons[0]) == nil })
+	testenv.Eventually(t, "the daemon to accept mail again", accepts)
 	c.drain(c.daemons[0])
 }
 

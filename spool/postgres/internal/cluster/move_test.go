@@ -72,7 +72,7 @@ func fillSpool(t *testing.T, d *daemon.Daemon) (entries int) {
 
 func TestExportAndImportMoveASpoolThereAndBack(t *testing.T) {
 	t.Parallel()
-	url := postgres.NewSpool(t)
+	url := postgres.NewSpool(t) + patient
 	from := daemon.Start(t, daemon.Options{})
 	entries := fillSpool(t, from)
 	want := contents(t, from)
