@@ -19,6 +19,7 @@ final class Link implements AutoCloseable {
     final Outage outage = new Outage();
     /** The daemon's names for the consumers that are open. */
     final Set<String> consumers = ConcurrentHashMap.newKeySet();
+    private volatile boolean closing;
 
     Link(MailqueuedSettings settings) {
         this.settings = settings;
@@ -26,12 +27,23 @@ final class Link implements AutoCloseable {
         leases = new Leases(api, threads);
     }
 
+    boolean isClosing() {
+        return closing;
+    }
+
     /** Ends the consumers, so that the daemon offers their unsettled mail to other nodes. */
     @Override
     public void close() {
-        Set<String> open = Set.copyOf(consumers);
-        threads.shutdownNow();
-        for (String consumer : open) {
+        closing = true;
+        try {
+            closeConsumers(); // First: if a reader hung up by itself, nothing would tell when its mail is free.
+        } finally {
+            threads.shutdownNow();
+        }
+    }
+
+    private void closeConsumers() {
+        for (String consumer : consumers) {
             try {
                 api.close(consumer);
             } catch (DaemonException e) {

@@ -70,7 +70,7 @@ final class Subscription {
 
     private void run() {
         try {
-            while (!demand.isCancelled() && !link.threads.isShutdown()) {
+            while (!demand.isCancelled() && !link.isClosing()) {
                 connect();
                 backoff.pause();
             }
@@ -102,7 +102,9 @@ final class Subscription {
         Future<?> granting = link.threads.submit(() -> grant(consumer));
         link.consumers.add(consumer);
         try {
-            readFrames(stream, consumer);
+            if (!link.isClosing()) { // Else the link may have missed this consumer.
+                readFrames(stream, consumer);
+            }
         } catch (IOException e) {
             LOGGER.info("The stream of {} from mailqueued broke: {}", queue, e.toString());
         } finally {
