@@ -97,6 +97,9 @@ final class Cable implements AutoCloseable {
                     silenced.add(to);
                     return;
                 }
+                if (data.contains("\"type\":\"open\"")) {
+                    heartbeats = 0; // A connection may carry one stream after another.
+                }
                 if (data.contains("\"type\":\"heartbeat\"")) {
                     mostHeartbeats.accumulateAndGet(++heartbeats, Math::max);
                 }
