@@ -31,7 +31,9 @@ final class FillActiveMq {
         StockQueues stock = new StockQueues(Path.of(args[0]), true);
         ManageableMailQueue spool = stock.queue("spool");
         spool.enQueue(mail("flushed"), Duration.ofDays(1));
-        spool.flush();
+        if (spool.flush() != 1) {
+            throw new IllegalStateException("ActiveMQ missed the two seconds that James's flush waits for a mail");
+        }
         spool.enQueue(Mails.of("blobless", LOST_BODY.getBytes(UTF_8)));
         spool.enQueue(rich());
         for (int i = 0; i < DELAYED; i++) {

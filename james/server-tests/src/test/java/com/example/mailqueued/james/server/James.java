@@ -71,7 +71,7 @@ final class James {
 
     void start() throws IOException {
         ProcessBuilder builder = isolated(command).directory(folder.toFile());
-        builder.environment().put("MAILQUEUE_TIMEOUT", "5s");
+        builder.environment().put("MAILQUEUE_TIMEOUT", "15s"); // One test waits it out; no stall in the others may.
         child = new Child(builder, folder.resolve("log"));
         child.awaitReady(() -> webAdmin("GET", "/healthcheck/checks/Guice%20application%20lifecycle", "").path("status").asText().equals("healthy"));
     }
