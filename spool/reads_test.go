@@ -46,6 +46,7 @@ func (s *tracedSpool) open() {
 		s.reads[k[0]]++
 	}})
 	s.ok(err)
+	s.store.checking <- struct{}{} // keeps out the sweep, which reads every envelope after a minute
 	s.broker, err = mailqueue.Open(s.store, mailqueue.Config{})
 	s.ok(err)
 	s.queue = s.broker.Queue("q")
