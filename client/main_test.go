@@ -74,11 +74,11 @@ func start(t *testing.T, config mailqueue.Config) *rig {
 // startInBubble is for tests of time-outs, which run in fake time so that no stall can pass for one.
 func startInBubble(t *testing.T, config mailqueue.Config) *rig {
 	t.Helper()
-	return startOn(t, config, newPipes())
+	return startOn(t, config, testenv.NewPipes())
 }
 
 // startOn uses sockets if network is nil.
-func startOn(t *testing.T, config mailqueue.Config, network *pipes) *rig {
+func startOn(t *testing.T, config mailqueue.Config, network *testenv.Pipes) *rig {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	t.Cleanup(cancel)
@@ -98,7 +98,7 @@ func startOn(t *testing.T, config mailqueue.Config, network *pipes) *rig {
 	t.Cleanup(func() { r.api.Load().Close() })
 	r.Client = connect(t, client.Config{URL: r.web.URL, Token: token})
 	if network != nil {
-		r.DialWith(network.dial)
+		r.DialWith(network.Dial)
 	}
 	r.queue = r.Queue("q")
 	return r

@@ -59,9 +59,9 @@ func start(t testing.TB, s setup) *api {
 	}
 	a.connect = new(net.Dialer).DialContext
 	if s.bubble {
-		network := newPipes()
+		network := testenv.NewPipes()
 		_ = a.web.Listener.Close() // it was never used
-		a.web.Listener, a.connect = network, network.dial
+		a.web.Listener, a.connect = network, network.Dial
 	}
 	a.web.Start()
 	a.web.Client().Transport.(*http.Transport).DialContext = a.connect
