@@ -84,6 +84,8 @@ func (s *Server) consume(x *exchange) error {
 
 // serveStream returns when the exchange has ended and the consumer's mail is back.
 func (s *Server) serveStream(x *exchange, st *stream, heartbeat time.Duration) {
+	id := rand.Text()
+	defer s.streams.Delete(id) // last, so that "gone" means that its mail is back
 	defer close(st.closed)
 	defer st.consumer.Close()
 	st.watchdog = time.AfterFunc(st.silence, func() { st.drop(errNoHeartbeat) })
@@ -91,9 +93,7 @@ func (s *Server) serveStream(x *exchange, st *stream, heartbeat time.Duration) {
 	flow, stopFlow := context.WithCancel(x.ctx)
 	defer stopFlow()
 	st.stopFlow = stopFlow
-	id := rand.Text()
 	s.streams.Store(id, st)
-	defer s.streams.Delete(id)
 
 	dropOn := func(err error) {
 		if err != nil {
