@@ -30,7 +30,7 @@ func (b *bench) broker() {
 	for range b.repeats {
 		b.scope(func() { plain = append(plain, b.plainBadger(b.scaled(10_000))) })
 		b.scope(func() { embedded = append(embedded, b.inProcess(b.scaled(100_000))) })
-		b.scope(func() { remote = append(remote, b.throughClient(b.scaled(60_000), manyProducers)) })
+		b.scope(func() { remote = append(remote, b.throughClient(b.scaled(60_000), manyProducers, 0)) })
 	}
 	row("Durable enqueue to ack, 4 KB, 200 producers",
 		[]string{"in process " + embedded.in("/s"), "through client/ " + remote.in("/s"), "Badger, a transaction for each step " + plain.in("/s")},
@@ -114,17 +114,17 @@ func (b *bench) inProcess(mails int) float64 {
 	return b.enqueueToAck(queue, mails, manyProducers, b.consume(queue))
 }
 
-func (b *bench) handleRemotely(queue *client.Queue, workers int, handler func(context.Context, *client.Lease) error) {
-	consumer, err := queue.Consumer(b.ctx, client.ConsumerOptions{Window: window})
+func (b *bench) handleRemotely(queue *client.Queue, workers, readAhead int, handler func(context.Context, *client.Lease) error) {
+	consumer, err := queue.Consumer(b.ctx, client.ConsumerOptions{Window: window, ReadAhead: readAhead})
 	b.check(err)
 	b.later(consumer.Close)
 	go consumer.Handle(b.ctx, workers, handler) //nolint:errcheck // it ends with the consumer
 }
 
-func (b *bench) throughClient(mails, producers int) float64 {
+func (b *bench) throughClient(mails, producers, readAhead int) float64 {
 	queue := b.connect(b.startDaemon("", daemon.Options{})).Queue("bench")
 	acked := new(atomic.Int64)
-	b.handleRemotely(queue, producers, func(ctx context.Context, lease *client.Lease) error {
+	b.handleRemotely(queue, producers, readAhead, func(ctx context.Context, lease *client.Lease) error {
 		body, err := lease.Body(ctx)
 		if err != nil {
 			return err

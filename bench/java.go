@@ -47,11 +47,15 @@ func (b *bench) javaRates() {
 	const rate, threads = "enqueue to done", 20
 	f := b.runJava("--rows", "rate", "--threads", strconv.Itoa(threads), "--warm-up", strconv.Itoa(b.scaled(30)),
 		"--seconds", strconv.Itoa(b.scaled(5)), "--repeats", strconv.Itoa(b.repeats))
-	fromGo := b.repeat(func() float64 { return b.throughClient(b.scaled(30_000), threads) })
+	fromGo := func(readAhead int) sample {
+		return b.repeat(func() float64 { return b.throughClient(b.scaled(60_000), threads, readAhead) })
+	}
+	ahead, plain := fromGo(256), fromGo(0) // 1 MiB, which each consumer of Artemis reads ahead by default
 	of := func(system string) sample { return f[javaKey{"rate", system, rate, threads}] }
 	row("Durable enqueue to ack over the network, 4 KB, 20 producers",
-		append([]string{"mailqueued through client/ " + fromGo.in("/s")}, f.results("rate", rate, threads, "/s")...),
-		atLeast(2, "Artemis, through client/", fromGo.over(of(artemis))),
+		append([]string{"mailqueued through client/, reading ahead " + ahead.in("/s"), "the same, not reading ahead " + plain.in("/s")},
+			f.results("rate", rate, threads, "/s")...),
+		atLeast(2, "Artemis, reading ahead", ahead.over(of(artemis))),
 		atLeast(2, "Artemis, through James", of(plugin).over(of(artemis))),
 		atLeast(5, "James's ActiveMQ", of(plugin).over(of(activeMQ))))
 }

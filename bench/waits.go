@@ -127,7 +127,7 @@ func (b *bench) lateness() {
 		queue := b.connect(d).Queue("bench")
 		var mu sync.Mutex
 		var lateness sample
-		b.handleRemotely(queue, manyProducers, func(_ context.Context, lease *client.Lease) error {
+		b.handleRemotely(queue, manyProducers, 0, func(_ context.Context, lease *client.Lease) error {
 			late := time.Since(lease.Started)
 			mu.Lock()
 			defer mu.Unlock()

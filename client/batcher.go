@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"example.com/mailqueued/internal/wire"
@@ -11,7 +12,7 @@ import (
 // A batch ends at the call that takes it over this size.
 const batchBytes = 1 << 20
 
-// A batcher gathers concurrent calls into requests. It never waits for company:
+// A batcher gathers concurrent calls into requests. It never sleeps for company:
 // a batch is whatever came in while the last was under way. A second request beside
 // that would only make the batches smaller, and a request costs more than its sync.
 type batcher[T any] struct {
@@ -115,6 +116,9 @@ func (b *batcher[T]) deliver(ctx context.Context, calls []*call[T]) {
 		items[i] = c.item
 	}
 	results, err := b.send(ctx, items)
+	if expected := b.length() + len(calls); expected > 1 {
+		defer b.gather(expected)
+	}
 	if err == nil && len(results) != len(calls) {
 		err = fmt.Errorf("the daemon gave %d results for a batch of %d", len(results), len(calls))
 	}
@@ -124,4 +128,18 @@ func (b *batcher[T]) deliver(ctx context.Context, calls []*call[T]) {
 		}
 		close(c.done)
 	}
+}
+
+// gather lets the callers that have just been answered run, until so many calls wait. Most
+// come straight back, and would otherwise miss the next batch and sit out a whole round trip.
+func (b *batcher[T]) gather(calls int) {
+	for turns := calls; turns > 0 && b.length() < min(calls, b.maxCalls); turns-- {
+		runtime.Gosched()
+	}
+}
+
+func (b *batcher[T]) length() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.waiting)
 }

@@ -26,6 +26,11 @@ type ConsumerOptions struct {
 	// Window is how many bytes of mail the daemon sets aside for this consumer
 	// before it asks. 0 is none, which suits slow consumers; negative is unbounded.
 	Window int64
+	// ReadAhead keeps up to so many mails, of at most 10,000, on hand in the client, which
+	// saves a fast consumer a round trip for each. They are leased: they come out as
+	// they came in, no other consumer can have them, and an operator's action waits for
+	// their attempt. Close returns them without penalty. It cannot go with LeaseTime.
+	ReadAhead int
 	// LeaseTime gives leases that lapse unless they are extended, and that outlive
 	// the connection. With 0, a lease lasts as long as the connection.
 	LeaseTime time.Duration
@@ -37,14 +42,18 @@ type ConsumerOptions struct {
 	Heartbeat time.Duration
 }
 
-// A Consumer takes mail from a queue. It asks the daemon for one mail for each
-// call that waits, so no mail idles in the client. When its connection breaks it
-// makes a new one, and waiting calls go on waiting.
+const maxReadAhead = 10_000
+
+// A Consumer takes mail from a queue. Unless it reads ahead, it asks the daemon for
+// one mail for each call that waits, so no mail idles in the client. When its
+// connection breaks it makes a new one, and waiting calls go on waiting.
 type Consumer struct {
 	client    *Client
 	path      string
 	query     wire.Query
 	heartbeat time.Duration
+	leaseTime time.Duration
+	readAhead int
 
 	// taking ends when the consumer gives out no more mail, and life when it lets go of the daemon.
 	taking, life    context.Context
@@ -64,12 +73,17 @@ type Consumer struct {
 // Consumer connects a new consumer to the queue. ctx is for connecting only.
 func (q *Queue) Consumer(ctx context.Context, options ConsumerOptions) (*Consumer, error) {
 	path, err := q.path("/consumers")
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case options.ReadAhead < 0 || options.ReadAhead > maxReadAhead:
+		return nil, wire.Invalid("read_ahead", "it must be from 0 to %d", maxReadAhead)
+	case options.ReadAhead > 0 && options.LeaseTime != 0:
+		return nil, wire.Invalid("read_ahead", "a timed lease could lapse before anybody sees its mail")
 	}
 	c := &Consumer{
 		client: q.client, path: path, heartbeat: cmp.Or(options.Heartbeat, 10*time.Second),
-		demand: make(chan struct{}, 1),
+		leaseTime: options.LeaseTime, readAhead: options.ReadAhead, demand: make(chan struct{}, 1),
 	}
 	c.query.AddAll("group", options.Only)
 	c.query.AddAll("skip", options.Skip)
@@ -104,15 +118,19 @@ func (c *Consumer) Receive(ctx context.Context) (*Lease, error) {
 	if err := cmp.Or(context.Cause(c.taking), context.Cause(ctx)); err != nil {
 		return nil, err
 	}
-	waiter := make(chan *Lease, 1)
 	c.mu.Lock()
+	if lease := c.takeOnHand(); lease != nil {
+		c.mu.Unlock()
+		return lease.giveOut(), nil
+	}
+	waiter := make(chan *Lease, 1)
 	c.waiters = append(c.waiters, waiter)
+	c.askIfLow(c.session)
 	c.mu.Unlock()
-	pause.Nudge(c.demand)
 
 	select {
 	case lease := <-waiter:
-		return lease, nil
+		return lease.giveOut(), nil
 	case <-ctx.Done():
 	case <-c.taking.Done():
 	}
@@ -122,13 +140,22 @@ func (c *Consumer) Receive(ctx context.Context) (*Lease, error) {
 		c.waiters = slices.Delete(c.waiters, i, i+1)
 		return nil, cmp.Or(context.Cause(c.taking), context.Cause(ctx))
 	}
-	return <-waiter, nil
+	return (<-waiter).giveOut(), nil
 }
 
-// TryReceive returns a mail that can go now, or [mailqueue.ErrEmpty].
+// TryReceive returns a mail that can go now, or [mailqueue.ErrEmpty]. With ReadAhead
+// it returns only what is on hand, so it misses mail that is still on its way.
 func (c *Consumer) TryReceive(ctx context.Context) (*Lease, error) {
 	if err := cmp.Or(context.Cause(c.taking), context.Cause(ctx)); err != nil {
 		return nil, err
+	}
+	if c.readAhead > 0 { // a mail from the daemon could overtake those on their way
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if lease := c.takeOnHand(); lease != nil {
+			return lease.giveOut(), nil
+		}
+		return nil, mailqueue.ErrEmpty
 	}
 	type answer struct {
 		lease *Lease
@@ -148,7 +175,10 @@ func (c *Consumer) TryReceive(ctx context.Context) (*Lease, error) {
 	}()
 	select {
 	case got := <-answers:
-		return got.lease, got.err
+		if got.err != nil {
+			return nil, got.err
+		}
+		return got.lease.giveOut(), nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
@@ -165,7 +195,7 @@ func (c *Consumer) fetch(s *session) (*Lease, error) {
 		var frame wire.StreamFrame
 		frames := wire.NewReader(body)
 		if err = frames.Next(&frame); err == nil {
-			lease, err = c.client.readLease(&frame, frames)
+			lease, err = c.client.readLease(s, &frame, frames)
 		}
 	}
 	if err != nil {
@@ -220,13 +250,16 @@ func (c *Consumer) Handle(ctx context.Context, concurrency int, handler func(con
 // finish settles a handled mail. It keeps trying while the daemon is away,
 // because an ack that is lost means a mail that is handled twice.
 func (c *Consumer) finish(lease *Lease, outcome error) {
+	if lease.settled.Load() {
+		return
+	}
 	settle := lease.Ack
 	if outcome != nil {
 		settle = lease.Release
 	}
 	ctx, cancel := context.WithTimeout(c.life, c.silence())
 	defer cancel()
-	for backoff := firstPause; !lease.settled.Load(); backoff = min(2*backoff, longestPause) {
+	for backoff := firstPause; ; backoff = min(2*backoff, longestPause) {
 		err := settle(ctx)
 		if err == nil || errors.Is(err, mailqueue.ErrLeaseLost) {
 			return
@@ -246,6 +279,7 @@ func (c *Consumer) Close() error { return c.close() }
 func (c *Consumer) shutDown() error {
 	c.mu.Lock()
 	c.stopTaking(mailqueue.ErrClosed)
+	c.returnOnHand()
 	c.mu.Unlock()
 	c.stopFlow(c.current())
 	c.handlers.Wait()

@@ -86,6 +86,13 @@ func TestATimedLeaseLapses(t *testing.T) {
 
 func TestHandlersGetEveryMailOnceAndWithinTheirBound(t *testing.T) {
 	t.Parallel()
+	for _, readAhead := range []int{0, 1, 64} {
+		t.Run(fmt.Sprint("reading ahead ", readAhead), func(t *testing.T) { handleEveryMail(t, client.ConsumerOptions{ReadAhead: readAhead}) })
+	}
+}
+
+func handleEveryMail(t *testing.T, options client.ConsumerOptions) {
+	t.Helper()
 	const producers, each, concurrency = 50, 10, 8
 	r := start(t, mailqueue.Config{})
 	var producing sync.WaitGroup
@@ -101,7 +108,7 @@ func TestHandlersGetEveryMailOnceAndWithinTheirBound(t *testing.T) {
 	ctx, stop := context.WithCancel(r.ctx)
 	var running, done atomic.Int64
 	var seen sync.Map
-	is(t, r.consumer(client.ConsumerOptions{}).Handle(ctx, concurrency, func(_ context.Context, lease *client.Lease) error {
+	is(t, r.consumer(options).Handle(ctx, concurrency, func(_ context.Context, lease *client.Lease) error {
 		defer running.Add(-1)
 		equal(t, "within the bound", running.Add(1) <= concurrency, true)
 		if lease.Priority == 1 && lease.Attempts == 0 {

@@ -2,11 +2,14 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +27,8 @@ type Lease struct {
 	receipt string
 	body    []byte // nil unless it came with the envelope
 	settled atomic.Bool
+	tally   *tally
+	number  int64 // in the tally
 }
 
 // Receipt returns the name of the lease in the HTTP API.
@@ -43,9 +48,22 @@ func (l *Lease) Ack(ctx context.Context) error {
 	return l.settle(ctx, wire.Settlement{Action: wire.Ack})
 }
 
-// AckThrough acks this mail, and all that its consumer received earlier on the same connection.
+// AckThrough acks this mail, and all that its consumer gave out earlier on the
+// same connection and still holds.
 func (l *Lease) AckThrough(ctx context.Context) error {
-	return l.settle(ctx, wire.Settlement{Action: wire.Ack, Cumulative: true})
+	earlier := l.tally.before(l)
+	errs := make([]error, len(earlier))
+	var acks sync.WaitGroup // so that they share a request
+	for i, other := range earlier {
+		acks.Go(func() {
+			if err := other.Ack(ctx); !errors.Is(err, mailqueue.ErrLeaseLost) {
+				errs[i] = err
+			}
+		})
+	}
+	err := l.Ack(ctx)
+	acks.Wait()
+	return cmp.Or(err, cmp.Or(errs...))
 }
 
 // Release makes the mail ready again, and counts an attempt.
@@ -73,15 +91,22 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 	if d <= 0 {
 		return wire.Invalid("lease", "it must be positive")
 	}
+	l.tally.forgetAfter(l, d)
 	return l.settle(ctx, wire.Settlement{Action: wire.Extend, Lease: wire.Duration(d)})
 }
 
 func (l *Lease) settle(ctx context.Context, settlement wire.Settlement) error {
 	settlement.Receipt = l.receipt
+	if settlement.Action != wire.Ack && settlement.Action != wire.Extend {
+		l.tally.forget(l) // even if this fails, the caller does not want an ack
+	}
 	const escapedBytes = 6 // what JSON makes of one byte at worst
 	_, err := l.client.settles.do(ctx, settlement, len(l.receipt)+escapedBytes*len(settlement.Reason))
 	if err == nil && settlement.Action != wire.Extend {
 		l.settled.Store(true)
+	}
+	if l.settled.Load() || errors.Is(err, mailqueue.ErrLeaseLost) {
+		l.tally.forget(l)
 	}
 	return err
 }
@@ -97,11 +122,11 @@ func (c *Client) sendSettlements(ctx context.Context, settlements []wire.Settlem
 }
 
 // readLease finishes reading a frame of the type "mail".
-func (c *Client) readLease(frame *wire.StreamFrame, frames *wire.Reader) (*Lease, error) {
+func (c *Client) readLease(s *session, frame *wire.StreamFrame, frames *wire.Reader) (*Lease, error) {
 	if frame.Envelope == nil || frame.Bytes > smallBodyBytes {
 		return nil, c.stranger(nil)
 	}
-	lease := &Lease{Envelope: *frame.ToEnvelope(), client: c, receipt: frame.Receipt}
+	lease := &Lease{Envelope: *frame.ToEnvelope(), client: c, receipt: frame.Receipt, tally: &s.tally}
 	if frame.Bytes != frame.Size {
 		return lease, nil
 	}

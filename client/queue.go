@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"sync"
@@ -62,7 +61,16 @@ func (q *Queue) Counts(ctx context.Context) (mailqueue.Counts, error) {
 	return reply.Counts, err
 }
 
-var scratch = sync.Pool{New: func() any { return new([smallBodyBytes]byte) }}
+var (
+	scratch = sync.Pool{New: func() any { return new([smallBodyBytes]byte) }}
+	buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+)
+
+func emptyBuffer() *bytes.Buffer {
+	buffer, _ := buffers.Get().(*bytes.Buffer)
+	buffer.Reset()
+	return buffer
+}
 
 // Enqueue stores a mail, and returns once the daemon has synced it. All text in
 // mail must be UTF-8; the body may be any bytes. If the queue is full and its
@@ -87,8 +95,7 @@ func (q *Queue) Enqueue(ctx context.Context, mail mailqueue.Mail, body io.Reader
 	if !wire.AtEnd(err) {
 		return 0, fmt.Errorf("reading the body: %w", err)
 	}
-	const usualLineBytes = 256
-	encoded := bytes.NewBuffer(make([]byte, 0, usualLineBytes+n))
+	encoded := emptyBuffer()
 	err = wire.NewWriter(encoded).Frame(&frame, head[:n])
 	scratch.Put(head)
 	switch {
@@ -97,7 +104,11 @@ func (q *Queue) Enqueue(ctx context.Context, mail mailqueue.Mail, body io.Reader
 	case encoded.Len()-n > wire.MaxLineBytes: // it would fail the others in its batch
 		return 0, fmt.Errorf("%w: its envelope is over %d bytes", mailqueue.ErrTooLarge, mailqueue.MaxEnvelopeBytes)
 	}
-	return q.client.enqueueSmall(ctx, path, encoded.Bytes())
+	id, err := q.client.enqueueSmall(ctx, path, encoded.Bytes())
+	if err == nil { // or its batch may still be under way
+		buffers.Put(encoded)
+	}
+	return id, err
 }
 
 // checkText refuses what JSON would silently change.
@@ -157,11 +168,7 @@ func (c *Client) joinQueue(path string) *batcher[outgoing] {
 	if batches == nil {
 		batches = &batcher[outgoing]{life: c.life, maxCalls: wire.MaxBatchMails}
 		batches.send = func(ctx context.Context, mails []outgoing) ([]wire.Result, error) {
-			body, timeout := make(net.Buffers, len(mails)), roomTimeout
-			for i, mail := range mails {
-				body[i], timeout = mail.frame, min(timeout, mail.patience)
-			}
-			return c.postBatch(ctx, path, timeout, &body)
+			return c.sendSmall(ctx, path, mails)
 		}
 		c.queues[path] = batches
 	}
@@ -175,6 +182,20 @@ func (c *Client) leaveQueue(path string, batches *batcher[outgoing]) {
 	if batches.users--; batches.users == 0 {
 		delete(c.queues, path)
 	}
+}
+
+// sendSmall joins the frames, because net/http sends a body that it knows to be in memory in one write with its header.
+func (c *Client) sendSmall(ctx context.Context, path string, mails []outgoing) ([]wire.Result, error) {
+	body, timeout := emptyBuffer(), roomTimeout
+	for _, mail := range mails {
+		body.Write(mail.frame)
+		timeout = min(timeout, mail.patience)
+	}
+	results, err := c.postBatch(ctx, path, timeout, bytes.NewReader(body.Bytes()))
+	if err == nil { // or net/http may still be reading it
+		buffers.Put(body)
+	}
+	return results, err
 }
 
 func (c *Client) postBatch(ctx context.Context, path string, timeout time.Duration, frames io.Reader) ([]wire.Result, error) {

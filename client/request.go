@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 
@@ -41,11 +40,6 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	out, err := http.NewRequestWithContext(ctx, r.method, target, r.body)
 	if err != nil {
 		return nil, err
-	}
-	if buffers, ok := r.body.(*net.Buffers); ok {
-		for _, buffer := range *buffers {
-			out.ContentLength += int64(len(buffer))
-		}
 	}
 	out.Header.Set("Authorization", "Bearer "+c.token)
 	reply, err := c.http.Do(out)

@@ -31,12 +31,15 @@ type session struct {
 	frames   *wire.Reader
 	watchdog *time.Timer
 	stopped  chan struct{} // closed when the daemon has said that no more mail comes
+	tally    tally
 
-	received int64 // guarded by the Consumer's mutex
+	// These are guarded by the Consumer's mutex.
+	received, granted int64
+	onHand            []*Lease // read ahead; empty while a call waits
 }
 
 func (c *Consumer) connect() (_ *session, err error) {
-	s := &session{stopped: make(chan struct{})}
+	s := &session{stopped: make(chan struct{}), tally: tally{leaseTime: c.leaseTime, held: map[*Lease]*time.Timer{}}}
 	s.ctx, s.drop = context.WithCancelCause(c.life)
 	s.watchdog = time.AfterFunc(c.silence(), func() { s.drop(c.lost(errSilent)) })
 	defer func() {
@@ -112,7 +115,7 @@ func (c *Consumer) readStream(s *session) error {
 		s.watchdog.Reset(c.silence())
 		switch frame.Type {
 		case wire.FrameMail:
-			lease, err := c.client.readLease(&frame, s.frames)
+			lease, err := c.client.readLease(s, &frame, s.frames)
 			if err != nil {
 				return err
 			}
@@ -125,55 +128,6 @@ func (c *Consumer) readStream(s *session) error {
 			}
 		case wire.FrameEnd:
 			return errors.Join(io.EOF, frame.Err())
-		}
-	}
-}
-
-// handOver gives a mail to the call that has waited longest.
-func (c *Consumer) handOver(s *session, lease *Lease) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s.received++
-	if len(c.waiters) == 0 || c.taking.Err() != nil {
-		c.returns.Go(func() { c.giveBack(s, lease) })
-		return
-	}
-	c.waiters[0] <- lease
-	c.waiters = c.waiters[1:]
-}
-
-// giveBack returns a mail whose caller has stopped waiting.
-func (c *Consumer) giveBack(s *session, lease *Lease) {
-	if err := lease.Return(s.ctx); err != nil && !errors.Is(err, mailqueue.ErrLeaseLost) {
-		s.drop(c.lost(err)) // or the mail would stay leased
-	}
-}
-
-// sendCredit keeps the daemon's credit level with the calls that wait. The same
-// request is the heartbeat.
-func (c *Consumer) sendCredit(s *session) error {
-	ticker := time.NewTicker(c.heartbeat)
-	defer ticker.Stop()
-	var granted int64
-	for beat := false; ; {
-		c.mu.Lock()
-		wanted := s.received + int64(len(c.waiters))
-		c.mu.Unlock()
-		if wanted > granted || beat {
-			granted = max(granted, wanted)
-			var query wire.Query
-			query.AddInt("total", granted)
-			if err := c.client.call(s.ctx, request{method: http.MethodPost, path: s.path + "/credit", query: query}, nil); err != nil {
-				return err
-			}
-		}
-		select {
-		case <-c.demand:
-			beat = false
-		case <-ticker.C:
-			beat = true
-		case <-s.ctx.Done():
-			return context.Cause(s.ctx)
 		}
 	}
 }
