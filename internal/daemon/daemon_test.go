@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"example.com/mailqueued/client"
 	"example.com/mailqueued/internal/config"
 	"example.com/mailqueued/internal/testenv"
 	"example.com/mailqueued/mailqueue"
@@ -106,6 +107,18 @@ func TestHealthFailsUntilAFullQueueDrains(t *testing.T) {
 	testenv.Eventually(t, "the queue to drain", func() bool { return d.health() == nil })
 	if n := len(testenv.Maildir(inbox)); n != 1 {
 		t.Errorf("%d mails arrived", n)
+	}
+}
+
+func TestTheAPIReportsAReloadedHostname(t *testing.T) {
+	data := t.TempDir()
+	d := start(t, settings(t, data), nil)
+	check(t, d.Reload(settings(t, data, "MAILQUEUED_HOSTNAME=new.test")))
+	api, err := client.New(client.Config{URL: d.URL(), Token: d.token})
+	check(t, err)
+	defer api.Close()
+	if status, err := api.Status(t.Context()); err != nil || status.Hostname != "new.test" {
+		t.Errorf("got %+v, %v", status, err)
 	}
 }
 

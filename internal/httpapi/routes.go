@@ -133,7 +133,7 @@ func (s *Server) status(x *exchange) error {
 	if err := x.params.Done(); err != nil {
 		return err
 	}
-	status := wire.Status{Version: s.config.Version, Hostname: s.config.Hostname, Now: wire.Time(s.broker.Now())}
+	status := wire.Status{Version: s.config.Version, Hostname: s.config.Hostname(), Now: wire.Time(s.broker.Now())}
 	if err := s.trouble(); err != nil {
 		status.Problem = err.Error()
 	}

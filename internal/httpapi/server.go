@@ -43,7 +43,8 @@ type Config struct {
 	// Token is what clients must send as "Authorization: Bearer". It is required.
 	Token string
 	// Version and Hostname are reported to clients. Hostname defaults to the machine's.
-	Version, Hostname string
+	Version  string
+	Hostname func() string
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// StallTimeout is how long an upload or a download may make no progress. It defaults to a minute.
@@ -77,8 +78,9 @@ func New(broker *mailqueue.Broker, config Config) (*Server, error) {
 	if config.Token == "" {
 		return nil, errors.New("the HTTP API needs a token")
 	}
-	if config.Hostname == "" {
-		config.Hostname, _ = os.Hostname() // it is only ever shown
+	if config.Hostname == nil {
+		name, _ := os.Hostname() // it is only ever shown
+		config.Hostname = func() string { return name }
 	}
 	if config.Health == nil {
 		config.Health = broker.Health

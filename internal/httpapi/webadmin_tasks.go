@@ -41,7 +41,7 @@ type jamesTask struct {
 var jamesStatuses = []string{"waiting", "inProgress", "canceledRequested", "completed", "canceled", "failed"}
 
 func (s *Server) jamesTaskOf(x *exchange, t *task) jamesTask {
-	state, host := t.snapshot(), s.config.Hostname
+	state, host := t.snapshot(), s.config.Hostname()
 	out := jamesTask{
 		TaskID: state.ID, Type: string(state.Action) + "-mails", Status: string(state.Status), SubmittedFrom: host,
 		SubmitDate: jamesDate{state.Submitted}, StartedDate: jamesDate{state.Started},
