@@ -22,6 +22,8 @@ const (
 	restBytes  = 4 << 20
 	// worthReleasing keeps an idle daemon from answering each of Go's periodic collections with its own.
 	worthReleasing = 16 << 20
+	// releases follow a burst, a restPeriod apart, since Badger drops its buffers one by one over 16 seconds.
+	releases = 4
 )
 
 // paceCollector fits the collector's headroom to the heap after each cycle, and
@@ -52,10 +54,11 @@ func paceCollector(ctx context.Context) {
 			}
 		case <-nextLook:
 			nextLook = nil
-			switch busy, release := rest.look(readMetric("/gc/heap/allocs:bytes")); {
-			case busy:
+			busy, release := rest.look(readMetric("/gc/heap/allocs:bytes"))
+			if busy || release {
 				nextLook = time.After(restPeriod)
-			case release:
+			}
+			if release {
 				runtime.GC() // a sync.Pool takes two cycles to empty
 				debug.FreeOSMemory()
 			}
@@ -63,13 +66,19 @@ func paceCollector(ctx context.Context) {
 	}
 }
 
-// A restWatch remembers how many bytes had been allocated at its last look and its last release.
-type restWatch struct{ looked, released uint64 }
+// A restWatch decides when to return freed memory.
+type restWatch struct {
+	looked, rested uint64 // the bytes allocated until the last look, and until the end of the last burst
+	owed           int    // releases
+}
 
 func (w *restWatch) look(allocated uint64) (busy, release bool) {
 	busy, w.looked = allocated-w.looked >= restBytes, allocated
-	if release = !busy && allocated-w.released >= worthReleasing; release {
-		w.released = allocated
+	if !busy && allocated-w.rested >= worthReleasing {
+		w.rested, w.owed = allocated, releases
+	}
+	if release = !busy && w.owed > 0; release {
+		w.owed--
 	}
 	return busy, release
 }

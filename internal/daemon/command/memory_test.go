@@ -19,12 +19,16 @@ func TestHeadroom(t *testing.T) {
 	}
 }
 
-func TestMemoryIsReleasedOnceAfterABurst(t *testing.T) {
+func TestMemoryIsReleasedAFewTimesAfterABurst(t *testing.T) {
 	var watch restWatch
 	for _, step := range []struct {
 		allocatedMiB  uint64
 		busy, release bool
-	}{{40, true, false}, {50, true, false}, {51, false, true}, {52, false, false}, {60, true, false}, {61, false, false}} {
+	}{
+		{40, true, false}, {50, true, false},
+		{51, false, true}, {51, false, true}, {51, false, true}, {52, false, true}, {52, false, false},
+		{60, true, false}, {61, false, false},
+	} {
 		if busy, release := watch.look(step.allocatedMiB << 20); busy != step.busy || release != step.release {
 			t.Errorf("got busy %t and release %t, want %+v", busy, release, step)
 		}
