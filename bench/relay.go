@@ -20,6 +20,8 @@ type workload struct {
 	mails, ourMails int
 	reconnect       bool
 	useTLS          bool
+	// ownSink replaces smtp-sink, whose one thread reads large mails more slowly than they can be relayed.
+	ownSink bool
 }
 
 var headline = workload{name: "SMTP relay, 4 KB, 20 sessions", sessions: 20, size: 4096, mails: 6000, ourMails: 50_000}
@@ -36,6 +38,7 @@ func (b *bench) relayVariants() {
 	}{
 		{workload{name: "The same, 1 session", sessions: 1, size: 4096, mails: 2000, ourMails: 5000}, 2},
 		{workload{name: "The same, 100 KB", sessions: 20, size: 100 << 10, mails: 2000, ourMails: 8000}, 3},
+		{workload{name: "The same, 100 KB, into a faster sink", sessions: 20, size: 100 << 10, mails: 3000, ourMails: 12_000, ownSink: true}, 3},
 		{workload{name: "The same, TLS on both sides", sessions: 20, size: 4096, mails: 4000, ourMails: 40_000, useTLS: true}, 5},
 		{workload{name: "The same, a connection for each mail", sessions: 20, size: 4096, mails: 5000, ourMails: 20_000, reconnect: true}, 3},
 	} {
@@ -56,6 +59,8 @@ func (b *bench) compare(w workload, systems ...system) (rates []sample, results 
 			relay := b.relayInClear
 			if w.useTLS {
 				relay = b.relayOverTLS
+			} else if w.ownSink {
+				relay = b.relayToOwnSink
 			}
 			mails = max(b.scaled(mails), 2*w.sessions)
 			b.scope(func() { rates[i] = append(rates[i], float64(mails)/relay(w, s, mails).Seconds()) })
@@ -91,6 +96,15 @@ func (b *bench) relayInClear(w workload, s system, mails int) time.Duration {
 	return timed(func() {
 		b.smtpSource(addr, "bench@bench.test", w, mails)
 		b.check(sink.Wait())
+	})
+}
+
+func (b *bench) relayToOwnSink(w workload, s system, mails int) time.Duration {
+	next := b.startSink(nil)
+	addr := s.start(next.addr, nil)
+	return timed(func() {
+		b.smtpSource(addr, "bench@bench.test", w, mails)
+		b.until("the last mail", func() bool { return next.received.Load() >= int64(mails) })
 	})
 }
 

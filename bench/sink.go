@@ -13,7 +13,7 @@ import (
 	"example.com/mailqueued/internal/testenv/testcert"
 )
 
-// A sink is a next hop for what Postfix's smtp-sink cannot do: TLS, and saying
+// A sink is a next hop for what Postfix's smtp-sink cannot do: TLS, speed with large mails, and saying
 // when each probe arrived. It takes all mail and keeps none.
 type sink struct {
 	addr     string
