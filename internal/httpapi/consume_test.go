@@ -171,5 +171,5 @@ func TestAConsumerThatStopsReadingHoldsUpNoOne(t *testing.T) {
 	testenv.Eventually(t, "the consumer to be dropped in spite of its heartbeats", func() bool {
 		return a.send(a.request(t.Context(), "POST "+c.path+"/credit", "")).StatusCode == http.StatusNotFound
 	})
-	testenv.Eventually(t, "its mail to be back", func() bool { return a.counts("q").Ready == mails })
+	equal(t, "ready mail once it is gone", a.counts("q").Ready, mails)
 }
