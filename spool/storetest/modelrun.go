@@ -1,12 +1,14 @@
 package storetest
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,13 +33,14 @@ type modelRun struct {
 	random    *rand.Rand
 	broker    *mailqueue.Broker
 	tell      func(mailqueue.News)
+	writes    atomic.Int64 // calls of the store that are under way
 	consumers map[string][]*mailqueue.Consumer
 	leases    map[*mail]*mailqueue.Lease
 	stale     map[*mail]*mailqueue.Lease // the last lease that has ended
 	journal   []string
 }
 
-// watchedStore lets the run wake the broker after it has moved the clock.
+// watchedStore lets the run wake the broker after it has moved the clock, and wait for its background writes.
 type watchedStore struct {
 	mailqueue.Store
 	run *modelRun
@@ -46,6 +49,18 @@ type watchedStore struct {
 func (s watchedStore) Watch(watcher func(mailqueue.News)) {
 	s.run.tell = watcher
 	s.Store.Watch(watcher)
+}
+
+func (s watchedStore) Commit(ctx context.Context, batches []*mailqueue.Batch) {
+	s.run.writes.Add(1)
+	defer s.run.writes.Add(-1)
+	s.Store.Commit(ctx, batches)
+}
+
+func (s watchedStore) Promote(ctx context.Context, limit int) (mailqueue.Promotion, error) {
+	s.run.writes.Add(1)
+	defer s.run.writes.Add(-1)
+	return s.Store.Promote(ctx, limit)
 }
 
 func runModel(t *testing.T, site Site, seed uint64) {
@@ -72,6 +87,7 @@ func runModel(t *testing.T, site Site, seed uint64) {
 		r.tick()
 		r.noteWaiting()
 		eventually(t, r.difference)
+		eventually(t, r.unfinishedWrite)
 	}
 }
 
@@ -260,6 +276,15 @@ func (r *modelRun) togglePause() {
 	} else {
 		r.check(r.broker.RemoveRule(r.Context(), rule))
 	}
+}
+
+// unfinishedWrite is empty once the broker knows all that reads have shown: a store
+// may show a write before it tells its watcher, which it does before the call returns.
+func (r *modelRun) unfinishedWrite() string {
+	if r.writes.Load() > 0 {
+		return "a write does not end"
+	}
+	return ""
 }
 
 // difference describes how the broker's mail and counters differ from the model's, or is empty.
