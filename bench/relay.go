@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/mailqueued/internal/testenv"
 	"example.com/mailqueued/internal/testenv/testcert"
 )
 
@@ -74,10 +75,9 @@ func (b *bench) compare(w workload, systems ...system) (rates []sample, results 
 
 // relayInClear returns the time from the start of smtp-source until smtp-sink has the last mail.
 func (b *bench) relayInClear(w workload, s system, mails int) time.Duration {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	nextHop, release, err := testenv.ReserveAddr()
 	b.check(err)
-	nextHop := listener.Addr().String()
-	b.check(listener.Close())
+	defer release()
 	args := []string{"-M", strconv.Itoa(mails), nextHop, "1024"}
 	if os.Geteuid() == 0 {
 		args = append([]string{"-u", "nobody"}, args...)
