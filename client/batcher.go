@@ -116,9 +116,7 @@ func (b *batcher[T]) deliver(ctx context.Context, calls []*call[T]) {
 		items[i] = c.item
 	}
 	results, err := b.send(ctx, items)
-	if expected := b.length() + len(calls); expected > 1 {
-		defer b.gather(expected)
-	}
+	expected := b.length() + len(calls) // counted before any of these callers can come back
 	if err == nil && len(results) != len(calls) {
 		err = fmt.Errorf("the daemon gave %d results for a batch of %d", len(results), len(calls))
 	}
@@ -127,6 +125,9 @@ func (b *batcher[T]) deliver(ctx context.Context, calls []*call[T]) {
 			c.result, c.err = results[i], results[i].Err()
 		}
 		close(c.done)
+	}
+	if expected > 1 {
+		b.gather(expected)
 	}
 }
 

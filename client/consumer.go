@@ -121,7 +121,7 @@ func (c *Consumer) Receive(ctx context.Context) (*Lease, error) {
 	c.mu.Lock()
 	if lease := c.takeOnHand(); lease != nil {
 		c.mu.Unlock()
-		return lease.giveOut(), nil
+		return lease, nil
 	}
 	waiter := make(chan *Lease, 1)
 	c.waiters = append(c.waiters, waiter)
@@ -153,7 +153,7 @@ func (c *Consumer) TryReceive(ctx context.Context) (*Lease, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if lease := c.takeOnHand(); lease != nil {
-			return lease.giveOut(), nil
+			return lease, nil
 		}
 		return nil, mailqueue.ErrEmpty
 	}

@@ -73,11 +73,11 @@ func (c *Consumer) handOver(s *session, lease *Lease) {
 	case taking && len(s.onHand) < c.readAhead:
 		s.onHand = append(s.onHand, lease)
 	default:
-		c.returns.Go(func() { c.giveBack(s, lease) })
+		c.giveBackSoon(s, lease)
 	}
 }
 
-// takeOnHand returns the next mail that was read ahead, or nil. The caller holds the mutex.
+// takeOnHand gives out the next mail that was read ahead, or returns nil. The caller holds the mutex.
 func (c *Consumer) takeOnHand() *Lease {
 	s := c.session
 	if s.ctx.Err() != nil || c.taking.Err() != nil {
@@ -88,9 +88,9 @@ func (c *Consumer) takeOnHand() *Lease {
 		lease := s.onHand[0]
 		s.onHand[0], s.onHand = nil, s.onHand[1:]
 		if lease.Expires.IsZero() || time.Now().Before(lease.Expires) {
-			return lease
+			return lease.giveOut()
 		}
-		c.returns.Go(func() { c.giveBack(s, lease) }) // which dead-letters it
+		c.giveBackSoon(s, lease) // which dead-letters it
 	}
 	return nil
 }
@@ -99,9 +99,13 @@ func (c *Consumer) takeOnHand() *Lease {
 func (c *Consumer) returnOnHand() {
 	s := c.session
 	for _, lease := range s.onHand {
-		c.returns.Go(func() { c.giveBack(s, lease) })
+		c.giveBackSoon(s, lease)
 	}
 	s.onHand = nil
+}
+
+func (c *Consumer) giveBackSoon(s *session, lease *Lease) {
+	c.returns.Go(func() { c.giveBack(s, lease) })
 }
 
 // giveBack returns a mail that no caller will see.
